@@ -96,6 +96,7 @@ bench: build
 
 pretrained: build
 	$(BIN)/python benchmarks/pretrain.py train
+	$(BIN)/python benchmarks/pretrain_choices.py train
 
 clean:
 	rm -rf build $(VENV)

@@ -1,7 +1,7 @@
 """Time the choices of generated programs, and train and evaluate models on all such trials so far.
 
 `collect` adds to choice_trials.jsonl.xz after each program, and continues where it last stopped.
-`train` evaluates the model on held-out programs, and writes it only if it beats the estimate there.
+`train` writes the weights of each kind for which they beat the estimate on held-out programs.
 `compare` replays searches on held-out programs, with that model, the MLP and XGBoost.
 """
 
@@ -44,6 +44,7 @@ from measuring import empty_store
 TRIALS = Path(__file__).with_name("choice_trials.jsonl.xz")
 _PLACES, _GUIDED, _FOLDS, _NEAR_BEST = 2, 3, 5, 0.95
 _KNOBS = 4
+_LEAST_PLACES, _LEAST_GAIN = 12, 1.01
 
 # Collecting.
 
@@ -124,28 +125,36 @@ def _untuned(group: Timed, learned: Weights) -> int:
 
 def _source(learned: Weights) -> str:
     rows = (f'    "{name}": {tuple(round(x, 2) for x in row)},\n' for name, row in learned.items())
-    declaration = "WEIGHTS: dict[str, tuple[float, ...]]"
-    return f'"""{weights.__doc__}"""\n\n{declaration} = {{\n{"".join(rows)}}}\n'
+    entries = "".join(["\n", *rows]) if learned else ""
+    return f'"""{weights.__doc__}"""\n\nWEIGHTS: dict[str, tuple[float, ...]] = {{{entries}}}\n'
+
+
+def _only(learned: Weights, kinds: Sequence[str]) -> Weights:
+    """The weights of some kinds, with the shared ones added in. Other kinds keep the estimate."""
+    shared = np.array(learned[model.SHARED])
+    own = {name: row for name, row in learned.items() if name.partition(",")[0] in kinds}
+    return {name: (row + shared * (name in kinds)).tolist() for name, row in own.items()}
 
 
 def train(path: Path) -> None:
-    folds, rows = _folds(path), []
+    folds, speedups, better = _folds(path), dict[str, list[list[float]]](), []
     for known, held in folds:
         learned = calibration.fit(known, {})
         for each in held:
-            taken = (each.seconds[_untuned(each, x)] for x in ({}, learned))
-            rows.append((each.kind, *(each.seconds[0] / x for x in (*taken, min(each.seconds)))))
+            taken = [each.seconds[_untuned(each, x)] for x in ({}, learned)]
+            row = [each.seconds[0] / x for x in (*taken, min(each.seconds))]
+            speedups.setdefault(each.kind, []).append(row)
     print("| Kind | Places | Estimate | Learned | Best timed |\n|---|---|---|---|---|")
-    for kind in [*sorted({row[0] for row in rows}), "all"]:
-        columns = [*zip(*(row[1:] for row in rows if kind in (row[0], "all")), strict=True)]
-        means = [*map(statistics.geometric_mean, columns)]
-        cells = (f"{x:.3f} (least {min(y):.2f})" for x, y in zip(means, columns, strict=True))
-        print(f"| {kind} | {len(columns[0])} | {' | '.join(cells)} |")
-    if means[1] <= means[0]:
-        return print("\nThe learned model is no better on held-out programs, so it is not written.")
+    for kind, rows in sorted(speedups.items()):
+        means, least = np.exp(np.log(rows).mean(axis=0)), np.min(rows, axis=0)
+        cells = (f"{x:.3f} (least {y:.2f})" for x, y in zip(means, least, strict=True))
+        print(f"| {kind} | {len(rows)} | {' | '.join(cells)} |")
+        is_safe = least[1] >= min(least[0], _NEAR_BEST)
+        if len(rows) >= _LEAST_PLACES and means[1] >= _LEAST_GAIN * means[0] and is_safe:
+            better.append(kind)
     learned = calibration.fit([each for _, held in folds for each in held], {})
-    Path(weights.__file__).write_text(_source(learned), encoding="utf-8")
-    print(f"\nWrote {weights.__file__}")
+    Path(weights.__file__).write_text(_source(_only(learned, better)), encoding="utf-8")
+    print(f"\nKinds with learned weights: {', '.join(better) or 'none'}.")
 
 
 def _group(timed: Timed, kinds: Sequence[str]) -> Group:
