@@ -194,6 +194,17 @@ def test_new_values_need_no_compile_and_new_patterns_soon_do_not(caplog):
         product(a, X)
 
 
+@pytest.mark.slow
+def test_products_of_matrices_whose_shapes_change():
+    def program(a, b, x):
+        return a @ x, (a * 2.0) @ x, x @ b, b @ x, a.T @ x
+
+    compiled = lg.jit(program)
+    for n in (20, 30, 41):
+        a, b = (sp.random_array((n, n), density=0.05, format=k, rng=n) for k in ("csr", "csc"))
+        assert_same(compiled(a, b, normal(n)), program(a, b, normal(n)))
+
+
 def assembled(k, nodes):
     """Finite elements in one dimension, whose triplets a loop collects."""
     rows, columns, values = [], [], []

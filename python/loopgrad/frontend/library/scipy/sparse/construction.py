@@ -63,10 +63,18 @@ def with_run_time_indices(
     kind: type, shape: Any, rows: Any, columns: Any, values: Any, *, is_summed: bool
 ) -> Sparse:
     for indices, size in zip((rows, columns), _needed(shape), strict=True):
-        problem = "an index of a sparse matrix is negative, or exceeds its shape"
-        require((indices >= 0) & (indices < size), ValueError, Limitation(problem))
+        _require_within(indices, size)
+    return _unchecked(kind, shape, rows, columns, values, is_summed=is_summed)
+
+
+def _require_within(indices: Any, size: Any) -> None:
+    problem = "an index of a sparse matrix is negative, or exceeds its shape"
+    require((indices >= 0) & (indices < size), ValueError, Limitation(problem))
+
+
+def _unchecked(kind: type, shape: Any, *parts: Any, is_summed: bool) -> Sparse:
     model = kind(patterns.ANY_SHAPE if len(shape) == 2 else shape)
-    return entries.unplanned(model, rows, columns, values, shape, is_summed=is_summed)
+    return entries.unplanned(model, *parts, shape=shape, is_summed=is_summed)
 
 
 def _needed(shape: Any) -> Any:
@@ -101,14 +109,17 @@ def from_compressed(kind: type, shape: Any, values: Any, indices: Any, indptr: A
     is_csr = kind.__name__.startswith("csr")
     count = _needed(shape)[not is_csr]
     entries.require_same_size(count + 1, indptr.size, "`indptr` has the wrong length")
-    lengths = np.diff(indptr.astype(np.int64))
+    lengths = np.diff(indptr := indptr.astype(np.int64))
     is_valid = (indptr[0] == 0) & (indptr[-1] == indices.shape[0]) & np.all(lengths >= 0)
     require(is_valid, ValueError, Limitation("`indptr` must rise from 0 to the number of entries"))
     starts = entries.zeros(indices.shape[0] + 1, np.int64)
     ones = entries.zeros(count, np.int64) + 1
     lines = np.cumsum(entries.add_at(starts, indptr[1:], ones))[:-1]
     rows, columns = (lines, indices) if is_csr else (indices, lines)
-    return with_run_time_indices(kind, shape, rows, columns, values, is_summed=True)
+    _require_within(indices, shape[is_csr])
+    made = _unchecked(kind, shape, rows, columns, values, is_summed=True)
+    products.note_starts(made.places[not is_csr], indptr, count)
+    return made
 
 
 def _from_three_arrays(kind: type, shape: Any, values: Any, indices: Any, indptr: Any) -> Sparse:

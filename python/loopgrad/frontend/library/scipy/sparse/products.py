@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.library.complex_numbers.lifting import product
@@ -30,8 +32,11 @@ from loopgrad.frontend.library.scipy.sparse.matrix import (
 from loopgrad.frontend.library.scipy.sparse.patterns import Indices, Pattern
 from loopgrad.frontend.tracer.complex_values import is_complex
 from loopgrad.frontend.tracer.conversions import to_array, to_index, to_ir
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.outlining import enclosing_orders
+from loopgrad.frontend.tracer.trace import Trace, current
 from loopgrad.frontend.tracer.values import new_array
+from loopgrad.ir import control, tensor
+from loopgrad.ir.index import Index
 from loopgrad.ops import elementwise, indexing
 
 _MOST_DIAGONALS = 32
@@ -136,6 +141,49 @@ def _scattered(a: Sparse, x: Any, stored: Any) -> Any:
     return entries.add_at(totals, rows, terms)
 
 
+_STARTS: WeakKeyDictionary[Trace, dict[ir.Value, tuple[ir.Value, Index]]] = WeakKeyDictionary()
+"""For each vector of run-time rows that came from an `indptr`: that, and the number of rows."""
+
+
+def note_starts(lines: Any, indptr: Any, count: Any) -> None:
+    _STARTS.setdefault(current(), {})[lines.read()] = indptr.read(), to_index(count)
+
+
+def _starts_of(a: Sparse) -> ir.Value | None:
+    """The `indptr` of a CSR matrix whose indices vary, if a product should loop over its rows.
+
+    A derivative would store an element of the vector for each entry. An accelerator would launch
+    each row by itself, and gets symbolic extents only if they are declared.
+    """
+    trace = current()
+    if not a.pattern.extents or trace.declares_extents or any(enclosing_orders().values()):
+        return None
+    found = _STARTS.get(trace, {}).get(a.places[0].read())
+    return found[0] if found and trace.b.index.equal(found[1:], a.pattern.extents[:1]) else None
+
+
+def _row_by_row(a: Sparse, starts: ir.Value, x: Any) -> Any:
+    """A loop over each row's entries, which needs neither a scatter nor each entry's row."""
+    b, height = current().b, to_index(a.shape[0])
+    values, columns, vector = (y.read() for y in (a.values.astype(x.dtype), a.places[1], x))
+
+    def index_at(indices: ir.Value, k: Index) -> ir.Value:
+        return b.convert(tensor.extract(b, indices, [k]), INDEX)
+
+    def entry(k: ir.Value, total: list[ir.Value]) -> list[ir.Value]:
+        factors = tensor.extract(b, values, [k]), tensor.extract(b, vector, [index_at(columns, k)])
+        return [b.arith("addf", total[0], b.arith("mulf", *factors))]
+
+    def row(i: ir.Value, found: list[ir.Value]) -> list[ir.Value]:
+        bounds = index_at(starts, i), index_at(starts, b.index.add(i, 1)), 1
+        (total,) = control.loop(b, bounds, [b.constant(0, x.element)], entry)
+        return [tensor.insert(b, total, found[0], [i])]
+
+    (sums,) = control.loop(b, (0, height, 1), [tensor.empty(b, [height], x.element)], row)
+    b.extents[sums] = [height]
+    return new_array(sums, x.element)
+
+
 def _skipping_dropped(a: Sparse, x: Any, multiply: Callable[[], Any]) -> Any:
     """`multiply()`, unless a zero that SciPy has dropped could meet an infinity or a NaN."""
     if x.dtype.kind in "biu" or (stored := a.stored) is None:
@@ -157,6 +205,8 @@ def times_dense(a: Sparse, x: Any) -> Any:
     entries.require_same_size(a.shape[1], x.shape[0], problem)
     dtype = np.result_type(a.dtype, x.dtype, np.float32 if x.element.is_half else bool)
     x = x.astype(dtype).reshape(a.shape[1], *x.shape[1:])
+    if x.ndim == 1 and dtype.kind == "f" and (starts := _starts_of(a)) is not None:
+        return _skipping_dropped(a, x, lambda: _row_by_row(a, starts, x))
     if not a.is_known or not len(a.places[0]):
         return _skipping_dropped(a, x, lambda: _scattered(a, x, None))
 
