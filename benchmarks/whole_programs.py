@@ -7,7 +7,9 @@ import importlib
 import os
 import pkgutil
 import statistics
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -79,4 +81,5 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tune", type=float, default=0, metavar="SECONDS", help="for each program")
     options = parser.parse_args()
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))
     run(options.rounds, options.only, options.tune)
