@@ -14,7 +14,7 @@ from loopgrad.autodiff.arrays import products, stencils
 from loopgrad.autodiff.arrays.gathers import Gather, element_at
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.dtypes import F64, DType
-from loopgrad.ir import affine, control, generic, tensor, walk
+from loopgrad.ir import affine, control, generic, marks, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import fft
 from loopgrad.ir.index import Index
@@ -281,6 +281,10 @@ def _scatter_add(c: Cotangents, source: generic.Input, terms: generic.Generic) -
     count = math.prod(n if isinstance(n, int) else math.inf for n in trips)
     total = c.take(value, widest(c.element(value), for_terms(value, count)))
     (c.sums[value],) = generic.over_points(b, trips, [total], step)
+    if trips:
+        nest = c.sums[value].owner.operation
+        for loop in (nest, *walk.find(walk.body(nest), "scf.for")):
+            loop.attributes[marks.OVER_TAPS] = ir.UnitAttr.get()
 
 
 def _scatter_gathered(

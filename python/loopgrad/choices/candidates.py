@@ -50,3 +50,5 @@ class Candidate(NamedTuple):
     """For one run of the place. What all candidates do alike is best counted too."""
     held: float = 0
     """The most bytes that it keeps at once."""
+    needs_tuning: bool = False
+    """Whether the model alone may not choose it, as when it takes long to compile."""

@@ -6,6 +6,7 @@ A pass that has choices declares the option `choices`, and hands that to a `Choo
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -118,4 +119,6 @@ class Chooser:
         seconds = [model.predict(kind, each, self.chip, weights).seconds for each in candidates]
         if is_forced:
             return candidates[seconds.index(min(seconds[1:]), 1)], "forced"
-        return candidates[model.favourite(candidates, seconds, self.chip)], "predicted"
+        pairs = zip(candidates, seconds, strict=True)
+        untuned = [math.inf if each.needs_tuning else time for each, time in pairs]
+        return candidates[model.favourite(candidates, untuned, self.chip)], "predicted"

@@ -16,7 +16,9 @@ from loopgrad.choices import record
 from loopgrad.driver.options import CompileOptions
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.fusion.batching import BatchProducts
+from loopgrad.fusion.convolutions.algorithms import GatherTaps, UseWinograd
 from loopgrad.fusion.fuse import Fuse
+from loopgrad.fusion.layouts import ChooseLayouts
 from loopgrad.fusion.reductions.passes import SkipMaskedTiles, TileReductions
 from loopgrad.fusion.row_blocks import ShareRowBlocks
 from loopgrad.fusion.selections import DropCompactions
@@ -60,9 +62,10 @@ def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]
 def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
     """The passes from the stage "input" to kernels with default plans."""
     passes = _differentiating(module, options)
-    passes.append(f"{PlanTapes.name}{{{options.choices_option}}}")
+    passes += [f"{each.name}{{{options.choices_option}}}" for each in (GatherTaps, PlanTapes)]
     if options.is_profiled:
         passes.append(CountResiduals.name)
+    winograd = f"{UseWinograd.name}{{{options.choices_option}}}"
     return [
         *passes,
         BatchProducts.name,
@@ -72,11 +75,13 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         DropCompactions.name,
         f"{TileReductions.name}{{{options.choices_option}}}",
         *([] if options.hardware.has_device else [SkipMaskedTiles.name]),
+        f"{ChooseLayouts.name}{{{options.choices_option}}}",
         MergeWindows.name,
         *([] if options.hardware.has_device else [ShareRowBlocks.name, BlockUpdates.name]),
         MarkParallelLoops.name,
         *options.backend.preparing(),
         Fuse.name,
+        *([] if options.hardware.has_device else [winograd]),
         f"{ExpandFft.name}{{native={int(not options.hardware.has_device)}}}",
         f"{WidenHalves.name}{{native={int(options.backend.adds_halves)}}}",
         *options.backend.planning(),

@@ -86,6 +86,8 @@ INDEPENDENT = "loop.independent"
 """The iterations may run in any order, or at once. The value has a role for each carried value."""
 THREADS = "loop.threads"
 """Each iteration may be a task of its own. The loop carries only tensors whose role is disjoint."""
+OVER_TAPS = "loop.over_taps"
+"""The loop is the transpose of a sliding window. Each iteration adds the terms of some taps."""
 LANES = "loop.lanes"
 """So many of an independent loop's iterations run at once, across SIMD lanes."""
 LEAST_TRIPS = "loop.least_trips"
@@ -104,6 +106,11 @@ OVER_TILES = "loop.over_tiles"
 all iterations. A branch around it has the mark too. This is the name of its location."""
 ORDERED = "loop.ordered"
 """The loop must round as its steps do one after another. This too is the name of its location."""
+
+
+def reruns_on_nan(module: ir.Operation) -> bool:
+    """Whether a NaN in a derivative is only a reason to run the module's careful code."""
+    return DETECTS_NAN in module.attributes and CAREFUL not in module.attributes
 
 
 def as_fallback(loop: ir.Operation) -> ir.Operation:

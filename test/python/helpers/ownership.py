@@ -4,6 +4,7 @@ from mlir import ir
 
 from loopgrad.ir import control, walk
 from loopgrad.ir.context import compiling
+from loopgrad.ir.diff import invoke
 from loopgrad.ir.types import info
 
 _GIVE_UP = ("memref.dealloc", "scf.yield", "scf.condition", "func.return", *control.LOOPS)
@@ -24,6 +25,10 @@ def _follow(block, owned, borrowed, origin):
         if op.name in _GIVE_UP:
             assert len(set(used)) == len(used) and owned >= set(used), f"not owned: {op}"
             owned -= set(used)
+        if op.name == invoke.NAME:
+            handed = _memrefs(walk.operands(op)[: op.attributes["owned"].value])
+            assert len(set(handed)) == len(handed) and owned >= set(handed), f"not owned: {op}"
+            owned -= set(handed)
         if op.name == "scf.if":
             one, other = (_follow(each, owned, borrowed, origin) for each in walk.blocks(op))
             assert one == other, f"the branches give up different buffers: {op}"
@@ -32,7 +37,7 @@ def _follow(block, owned, borrowed, origin):
             left = _follow(body, _memrefs(walk.arguments(body)), borrowed | owned, origin)
             assert not left, f"each iteration leaks a buffer: {op}"
         for result in _memrefs(walk.results(op)):
-            if op.name in ("memref.alloc", *control.STRUCTURED):
+            if op.name in ("memref.alloc", invoke.NAME, *control.STRUCTURED):
                 owned.add(result)
             elif used:
                 origin[result] = used[0]
@@ -45,6 +50,10 @@ def check_ownership(compiled, *args):
     text = compiled.lower(*args).text("scheduled")
     with compiling():
         module = ir.Module.parse(text)
-        for function in walk.functions(module.operation).values():
-            entry = walk.body(function)
-            assert not _follow(entry, (), set(walk.arguments(entry)), {}), "a buffer leaks"
+        functions = walk.functions(module.operation)
+        counts = invoke.owned_arguments(functions.values())
+        for name, function in functions.items():
+            entry, count = walk.body(function), counts.get(name, 0)
+            given = walk.arguments(entry)
+            left = _follow(entry, _memrefs(given[:count]), set(given[count:]), {})
+            assert not left, "a buffer leaks"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -11,7 +11,7 @@ from loopgrad.ir import affine, enums, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
-from loopgrad.ir.index import Index, dynamic, mixed
+from loopgrad.ir.index import Index, dynamic, mixed, static
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import (
     element_of,
@@ -21,6 +21,7 @@ from loopgrad.ir.types import (
     optional,
     scalar_type,
     segments,
+    tensor_type,
 )
 
 Output = tuple[ir.Value | ir.Type, Access]
@@ -95,6 +96,36 @@ def emit(b: Builder, kernel: Kernel) -> ir.Operation:
     if kernel.plan is not None:
         attributes["plan"] = kernel.plan
     return b.adopt("sched.kernel", [*sizes, *inputs, *outs], types, [kernel.block], attributes)
+
+
+def compute(
+    b: Builder,
+    extents: Sequence[Index],
+    inputs: Sequence[Input],
+    body: Callable[..., Sequence[ir.Value]],
+    reductions: int = 0,
+) -> list[ir.Value]:
+    """A tensor for each scalar that `body` gives from an element of each input."""
+    block, rank = (
+        b.block([scalar_type(element_of(x)) for x, _ in inputs]),
+        len(extents) - reductions,
+    )
+    with b.at(block):
+        found = body(*block.arguments)
+        b.op("sched.yield", found)
+    shape, own = static(extents[:rank]), affine.identity(rank)
+    outputs = [(tensor_type(shape, element_of(x)), own) for x in found]
+    made = emit(b, Kernel(extents, reductions, inputs, outputs, block))
+    results = list(made.results)
+    b.extents.update((result, list(extents[:rank])) for result in results)
+    return results
+
+
+def plain_plan(count: int, vector: int, lanes: int) -> ir.Attribute:
+    """The plan that runs so many dimensions in order, with vectors along one and nothing else."""
+    loops = f"order = {[*range(count)]}, tiles = {[0] * count}, unroll = {[1] * count}"
+    rest = f"vector = {vector}, lanes = {lanes}, parallel = [], stage = []"
+    return ir.Attribute.parse(f"#sched.plan<{loops}, {rest}>")
 
 
 def copy(b: Builder, extents: Sequence[Index], source: Input, target: Output) -> ir.Operation:

@@ -15,6 +15,7 @@ from loopgrad.ir import affine, tensor
 from loopgrad.ir.affine import Expr, dim
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff.fft import Fft
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of
 from loopgrad.transforms.fft import algorithms, tensors
 from loopgrad.transforms.fft.butterflies import Complex, add, multiply, roots, scale
@@ -54,7 +55,7 @@ def _sum_and_difference(b: Builder, x: ir.Value, y: ir.Value) -> list[ir.Value]:
 def _forward_even(b: Builder, x: ir.Value, half: int) -> Complex:
     outer, _, inner = tensor.extents(b, x)
     pairs = tensor.reshape(b, x, [outer, half, 2, inner]), affine.access([1, 2, 0, 3])
-    (both,) = tensors.real_kernel(b, [2, outer, half, inner], [pairs], lambda y: [y])
+    (both,) = kernel.compute(b, [2, outer, half, inner], [pairs], lambda y: [y])
     whole = tensor.whole([outer, half, inner])
     parts = (tensor.extract_slice(b, both, (tensor.Range(k), *whole)) for k in range(2))
     z = algorithms.forward(b, Complex(*parts))
@@ -72,7 +73,7 @@ def _backward_even(b: Builder, y: Complex, half: int) -> ir.Value:
     outer, _, inner = tensor.extents(b, y.re)
     z = _untangled(b, y, half, tensors.empty(b, [outer, half, inner], y), transposed=True)
     ends = [(y.re, _row(0)), (y.re, _row(half))]
-    first = tensors.real_kernel(b, [outer, inner], ends, lambda *xs: _sum_and_difference(b, *xs))
+    first = kernel.compute(b, [outer, inner], ends, lambda *xs: _sum_and_difference(b, *xs))
     z = algorithms.backward(b, tensors.insert(b, Complex(*first), z, tensor.Range(0)))
     found = tensor.empty(b, [outer, half, 2, inner], element_of(y.re))
     (z,) = tensors.compute(b, [outer, half, inner], [(z, affine.identity(3))], lambda x: [x])

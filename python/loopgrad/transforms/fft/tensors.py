@@ -10,36 +10,12 @@ from numpy.typing import NDArray
 
 from loopgrad.ir import affine, tensor
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.generic import Input
-from loopgrad.ir.index import Index, static
+from loopgrad.ir.index import Index
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import element_of, scalar_type, tensor_type
+from loopgrad.ir.types import element_of
 from loopgrad.transforms.fft.butterflies import Complex
 
 Source = tuple[Complex, affine.Access]
-
-
-def real_kernel(
-    b: Builder,
-    extents: Sequence[Index],
-    inputs: Sequence[Input],
-    body: Callable[..., Sequence[ir.Value]],
-    reductions: int = 0,
-) -> list[ir.Value]:
-    """A tensor for each scalar that `body` gives from an element of each input."""
-    block, rank = (
-        b.block([scalar_type(element_of(x)) for x, _ in inputs]),
-        len(extents) - reductions,
-    )
-    with b.at(block):
-        found = body(*block.arguments)
-        b.op("sched.yield", found)
-    shape, own = static(extents[:rank]), affine.identity(rank)
-    outputs = [(tensor_type(shape, element_of(x)), own) for x in found]
-    made = kernel.emit(b, kernel.Kernel(extents, reductions, inputs, outputs, block))
-    results = list(made.results)
-    b.extents.update((result, list(extents[:rank])) for result in results)
-    return results
 
 
 def _paired(parts: Sequence[ir.Value]) -> list[Complex]:
@@ -53,13 +29,13 @@ def compute(
     body: Callable[..., Sequence[Complex]],
     reductions: int = 0,
 ) -> list[Complex]:
-    """As `real_kernel`, on complex numbers."""
+    """As `kernel.compute`, on complex numbers."""
     inputs = [(part, access) for x, access in sources for part in x]
 
     def in_parts(*parts: ir.Value) -> list[ir.Value]:
         return [part for y in body(*_paired(parts)) for part in y]
 
-    return _paired(real_kernel(b, extents, inputs, in_parts, reductions))
+    return _paired(kernel.compute(b, extents, inputs, in_parts, reductions))
 
 
 def table(b: Builder, data: NDArray[Any], like: Complex) -> Complex:
@@ -72,7 +48,7 @@ def empty(b: Builder, extents: Sequence[Index], like: Complex) -> Complex:
 
 
 def zeros(b: Builder, extents: Sequence[Index], like: ir.Value) -> ir.Value:
-    return real_kernel(b, extents, [], lambda: [b.constant(0, element_of(like))])[0]
+    return kernel.compute(b, extents, [], lambda: [b.constant(0, element_of(like))])[0]
 
 
 def reshape(b: Builder, x: Complex, extents: Sequence[Index]) -> Complex:

@@ -1,0 +1,1 @@
+"""Other algorithms for convolutions and their gradients."""
