@@ -176,6 +176,18 @@ def test_running_sums_of_float32_keep_their_digits(force):
     np.testing.assert_allclose(lg.jit(sums)(x)[0], 4096 * float(x[0]), rtol=3e-7)
 
 
+@pytest.mark.slow
+def test_a_slice_of_run_time_length_keeps_its_rows(force):
+    def sums(x, y, count):
+        pairs = np.exp(x[:, None] * y)
+        first = pairs[:count].sum(1)
+        x[0] = 5.0
+        return first, pairs.sum(1), pairs[:count].max(1)
+
+    x, y = normal(21), normal(19, seed=1)
+    assert_same(lg.jit(sums, dynamic=["x", "y"])(x.copy(), y, 9), sums(x, y, 9))
+
+
 def second_order():
     return lambda x, y, w: lg.grad(lambda x: np.sum(gradient_of(programs.forces)(x, y, w)[2] ** 2))(
         x

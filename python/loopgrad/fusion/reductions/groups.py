@@ -16,6 +16,7 @@ from loopgrad.fusion.reductions.intermediates import Intermediates, typical
 from loopgrad.fusion.reductions.limits import bytes_of
 from loopgrad.ir import affine, control, marks, traits, walk
 from loopgrad.ir.index import Index
+from loopgrad.ir.types import element_of
 
 Cut = tuple[int | None, ...]
 """For each level, the dimension of a step or the axis of a tensor that it runs along, if any."""
@@ -202,7 +203,8 @@ class Grouper:
         graph = self._graph
         step = graph.step(sink)
         if step.work.kind not in ("max", "min"):
-            return step.work.kind != "mul"
+            # A partial product could overflow, and a 16-bit partial sum would be rounded.
+            return step.work.kind != "mul" and not element_of(sink).is_half
         # A derivative is shared evenly among the terms that tie, of which a block sees only some.
         if self._is_derived and _may_be_differentiated(sink):
             return False

@@ -71,14 +71,15 @@ class Step:
         return affine.dimensions(access).issuperset(longest)
 
 
-def _slice_access(op: ir.Operation) -> affine.Access:
-    """Only an axis that is taken from its start has a plain expression."""
-    access, kept = [], 0
-    for start, size, step in tensor.window_of(op):
+def _slice_access(b: Builder, op: ir.Operation) -> affine.Access:
+    """Only an axis that is taken whole, or from its start to a constant, has a plain expression."""
+    access, kept, extents = [], 0, tensor.extents(b, op.operands[0])
+    for (start, size, step), extent in zip(tensor.window_of(op), extents, strict=True):
         if size is None:
             access.append(affine.Expr((), start if isinstance(start, int) else 0))
         else:
-            is_plain = is_(start, 0) and is_(step, 1)
+            is_known = isinstance(size, int) or b.index.equal([size], [extent])
+            is_plain = is_(start, 0) and is_(step, 1) and is_known
             access.append(affine.Expr(((kept, 1),), 0 if is_plain else 1))
             kept += 1
     return tuple(access)
@@ -142,7 +143,7 @@ class Intermediates:
             )
         if op.name != "linalg.generic":
             extents, is_slice = tensor.extents(b, value), op.name == "tensor.extract_slice"
-            access = _slice_access(op) if is_slice else affine.identity(len(extents))
+            access = _slice_access(b, op) if is_slice else affine.identity(len(extents))
             work = generic.Generic(extents, [(op.operands[0], access)], lambda xs, _: xs[0])
             return Step(op, work, [*walk.operands(op)[1:], *dynamic(extents)], [])
         parsed = generic.parse(b, op)

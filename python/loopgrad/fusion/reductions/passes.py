@@ -14,17 +14,21 @@ from loopgrad.transforms.simplify import simplify
 
 def tile_reductions(function: ir.Operation, choices: str, *, is_derived: bool) -> None:
     """Tile a simplified function. `is_derived` says that reverse mode is about to be applied."""
-    module, may_be_forced = functions.module_of(function), KIND in choices or "all:" in choices
+    module, may_be_forced = (
+        functions.module_of(function),
+        f"{KIND}:" in choices or "all:" in choices,
+    )
     # A check for NaN names the op and the iteration in which it fails.
     if marks.CHECKS_FINITE in module.attributes:
         return
     if not (FORCED if may_be_forced else Limits()).applies_to(function):
         return
     from loopgrad.choices.chooser import Chooser
-    from loopgrad.fusion.reductions import tiling
 
     chooser = Chooser(module, choices)
     if not chooser.is_off(KIND):
+        from loopgrad.fusion.reductions import tiling
+
         limits = FORCED if chooser.is_forced(KIND) else Limits()
         tiling.tile(function, chooser, limits, is_derived=is_derived)
 

@@ -35,6 +35,14 @@ def _unreshaped(value: ir.Value) -> ir.Value:
     return value
 
 
+def _is_only_reader(value: ir.Value) -> bool:
+    """Whether nothing else needs the tensor that some reshapes start from."""
+    while (op := walk.definer(value)) is not None and op.name in tensor.RESHAPES:
+        if len(walk.uses(value := op.operands[0])) > 1:
+            return False
+    return True
+
+
 def _split_between(b: Builder, coarse: ir.Value, fine: ir.Value) -> _Split | None:
     few, many = tensor.extents(b, coarse), tensor.extents(b, fine)
     count = len(many) - len(few) + 1
@@ -108,7 +116,7 @@ class _Mover:
     def move(self, value: ir.Value) -> list[ir.Value]:
         """Remove one reshape. Gives the new ones that its users' results have got."""
         b, source, found = self._b, _unreshaped(value), []
-        if (split := _split_between(b, source, value)) is not None:
+        if _is_only_reader(value) and (split := _split_between(b, source, value)) is not None:
             with b.before(value.owner.operation):
                 b.location = source.location
                 if (new := self.refined(source.owner.operation, split)) is not None:
