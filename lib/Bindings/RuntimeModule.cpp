@@ -89,8 +89,14 @@ struct Port {
       std::memcpy(copy.mutable_data(), first.pointer, copy.nbytes()); // NumPy's releases the GIL.
       return std::move(copy);
     }
-    py::capsule owner(call.detach(first.pointer),
-                      [](void *block) { pool::giveBack(static_cast<Block *>(block)); });
+    // pybind11's capsules save and restore Python's error state as they die, which is slow.
+    auto owner = py::reinterpret_steal<py::object>(
+        PyCapsule_New(Block::of(first.pointer), nullptr, [](PyObject *capsule) {
+          pool::giveBack(static_cast<Block *>(PyCapsule_GetPointer(capsule, nullptr)));
+        }));
+    if (!owner)
+      throw py::error_already_set();
+    call.detach(first.pointer);
     py::array lent = newArray(extents.data(), first.pointer);
     Api::get().PyArray_SetBaseObject_(lent.ptr(), owner.release().ptr());
     return std::move(lent);

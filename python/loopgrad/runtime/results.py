@@ -256,6 +256,8 @@ class Outcome(NamedTuple):
         extended = [(number, _maker(recipe)) for number, recipe in self.extended]
         classes = self.classes[::-1]
         if not (self.containers or classes):
+            if self.result[0] == "take" and (output := self.result[1] - count) >= 0:
+                return lambda given: call(given)[output]
             return lambda given: make(given + call(given))
 
         def run(given: list[Any]) -> Any:

@@ -25,7 +25,8 @@ def routine(name: str, keys: str = KEY_TYPES[0], vector_bytes: int = 64) -> Nati
     """It uses the machine's widest vectors, up to `vector_bytes`."""
     if name in ("argmax", "argmin") and keys in NARROW_KEY_TYPES:
         bits, flip = NARROW_KEY_TYPES[keys]
-        return Native(f"argmax.{bits}", [flip if name == "argmax" else flip ^ ((1 << bits) - 1)])
+        flip ^= 0 if name == "argmax" else (1 << bits) - 1
+        return Native(f"argmax.{bits}", [flip, vector_bytes])
     if name not in _ROUTINES or keys not in KEY_TYPES:
         raise Error(f"the foreign function '{name}' is missing for {keys}")
     return Native(name, [KEY_TYPES.index(keys), vector_bytes])
