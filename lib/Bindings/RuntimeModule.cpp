@@ -109,9 +109,9 @@ private:
   /// An array in C order. Without `data`, it has memory of its own.
   py::array newArray(Py_intptr_t *extents, void *data) const {
     const Api &api = Api::get();
-    PyObject *made = api.PyArray_NewFromDescr_(api.PyArray_Type_, dtype.inc_ref().ptr(),
-                                               shape->size(), extents, nullptr, data,
-                                               data ? Api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
+    PyObject *made =
+        api.PyArray_NewFromDescr_(api.PyArray_Type_, dtype.inc_ref().ptr(), shape->size(), extents,
+                                  nullptr, data, data ? Api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
     if (!made)
       throw py::error_already_set();
     return py::reinterpret_steal<py::array>(made);
