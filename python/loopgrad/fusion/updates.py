@@ -19,6 +19,7 @@ from loopgrad.transforms.dead_code import remove_dead_code
 
 _LEAST_WINDOWS = 3
 _ROWS_PER_OVERLAP = 8  # What neighbouring blocks both compute is at most this small a part.
+_UNSHARED_SIZE = 8  # Updates that share no work gain only if the array is so many times as large.
 _BLOCKS_IN_CACHE = 16  # Updates and their operands, beside what is on its way from memory.
 
 
@@ -211,6 +212,8 @@ def _cut_up(b: Builder, chain: dict[ir.Operation, _Update], cache_bytes: int) ->
     last, blocks = next(reversed(chain)), _Blocks(b, chain)
     height, overlap = shape_of(last.result)[0] or 1, blocks.overlap()
     size = cache_bytes // _BLOCKS_IN_CACHE * height // info(last.result).bytes()
+    if not overlap and info(last.result).bytes() <= _UNSHARED_SIZE * cache_bytes:
+        return
     if overlap is not None and size >= max(1, _ROWS_PER_OVERLAP * overlap):
         with b.before(last):
             b.replace(last, [blocks.emit(size)])

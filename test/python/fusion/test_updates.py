@@ -7,6 +7,7 @@ import pytest
 
 import loopgrad as lg
 from helpers.oracle import check, normal
+from loopgrad.fusion import updates
 
 SHAPE = (701, 403)
 
@@ -83,5 +84,7 @@ def with_old_rows(a, column):
         *(pytest.param(x, marks=pytest.mark.slow) for x in (with_shared_terms, with_old_rows)),
     ],
 )
-def test_updates_in_blocks_agree_with_numpy(function):
+def test_updates_in_blocks_agree_with_numpy(function, monkeypatch, tmp_path):
+    monkeypatch.setenv("LOOPGRAD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(updates, "_UNSHARED_SIZE", 1)
     check(function, normal(*SHAPE), normal(SHAPE[0]))
