@@ -34,6 +34,7 @@ pybind11_add_module(_native NO_EXTRAS
   lib/Tiling/Layout.cpp
   lib/Tiling/Queue.cpp
   lib/Tiling/Schedule.cpp
+  lib/Tiling/Strips.cpp
   lib/Tiling/Wavefront.cpp)
 target_include_directories(_native PRIVATE lib)
 target_link_libraries(_native PRIVATE Threads::Threads)

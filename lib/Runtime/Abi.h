@@ -51,13 +51,18 @@ struct Footprints {
   int64_t count;
 };
 
+/// Along `axis`, iteration `i` of a loop keeps to `size` positions from `i * advance`. With an axis
+/// of -1, each iteration may touch all of the array.
+struct FootprintPart {
+  int64_t axis, advance, size;
+};
+
 /// A FootprintAxis for each axis follows it in memory.
 struct Footprint {
   int64_t slot; // Which of the op's captures points to the array.
   int64_t itemsize, isWritten, rank;
-  // Along `axis`, iteration `i` keeps to the `rows` positions from `i * advance`. With an axis of
-  // -1, each iteration may touch all of the array.
-  int64_t axis, advance, rows;
+  FootprintPart rows, columns; // For the outer and the inner loop.
+  int64_t lead; // The elements from the start of a row of its buffer to the array. -1 if unknown.
 };
 
 struct FootprintAxis {
@@ -70,6 +75,10 @@ using Task = void (*)(void *captures, int64_t iteration, void *scratch);
 /// One iteration of a parallel loop whose body uses the services, through the Call that it is
 /// given.
 using Job = void (*)(Call *, void *captures, int64_t iteration);
+
+/// Some iterations of a deferred nest of two loops.
+using Deferred = void (*)(Call *, const Slot *captures, int64_t firstRow, int64_t endRow,
+                          int64_t firstColumn, int64_t endColumn);
 
 constexpr int64_t scratchBytes = 4 << 20;
 
@@ -107,9 +116,10 @@ struct Services {
   void (*beginTiles)(Call *, int64_t steps, int64_t blockBytes);
   void (*beginStep)(Call *);
   void (*flush)(Call *);
-  void (*defer)(Call *, Job, const Slot *captures, int64_t slots, int64_t iterations,
-                const Footprints *);
-  void (*deferCopy)(Call *, const char *source, char *target, int64_t bytes);
+  void (*defer)(Call *, Deferred, const Slot *captures, int64_t slots, int64_t rows,
+                int64_t columns, const Footprints *);
+  void (*deferCopy)(Call *, const char *source, char *target, int64_t bytes, int64_t rowBytes,
+                    int64_t columnBytes);
   void (*await)(Call *, const Slot *pointers, const Footprints *);
   void *(*obtain)(Call *, int64_t bytes);
   void (*retire)(Call *, void *buffer, int64_t bytes);

@@ -97,12 +97,12 @@ constexpr Services defaultServices = {
     },
     [](Call *call) { guarded(call, [&] { call->queue->beginStep(); }); },
     [](Call *call) { guarded(call, [&] { call->queue->flush(); }); },
-    [](Call *call, Job job, const Slot *captures, int64_t slots, int64_t count,
+    [](Call *call, Deferred job, const Slot *captures, int64_t slots, int64_t rows, int64_t columns,
        const Footprints *footprints) {
-      guarded(call, [&] { call->queue->defer(job, captures, slots, count, *footprints); });
+      guarded(call, [&] { call->queue->defer(job, captures, slots, rows, columns, *footprints); });
     },
-    [](Call *call, const char *source, char *target, int64_t bytes) {
-      guarded(call, [&] { call->queue->deferCopy(source, target, bytes); });
+    [](Call *call, const char *source, char *target, int64_t bytes, int64_t row, int64_t column) {
+      guarded(call, [&] { call->queue->deferCopy(source, target, bytes, row, column); });
     },
     [](Call *call, const Slot *pointers, const Footprints *footprints) {
       guarded(call, [&] { call->queue->await(pointers, *footprints); });

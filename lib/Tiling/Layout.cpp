@@ -18,16 +18,18 @@ int64_t Placement::countBelow(double position, int64_t most) const {
   return std::min(most, int64_t(std::ceil((position - origin) / slope)));
 }
 
+double Layout::advance(Program &program, int64_t blockBytes) const {
+  int64_t iterations = std::max<int64_t>(1, blockBytes / program.strideOf(heaviest));
+  return statements[heaviest].slope * double(iterations);
+}
+
 void Layout::numberRegions(Program &program) {
   constexpr int64_t nobody = -1, several = -2;
   users.assign(program.regions.size(), nobody);
   weights.assign(program.statements.size(), 0);
   for (size_t statement = 0; statement < program.statements.size(); ++statement) {
     for (Access &access : program.accessesOf(statement)) {
-      auto found = std::partition_point(
-          program.regions.begin(), program.regions.end(),
-          [&](const Region &region) { return region.span.end <= access.all.begin; });
-      access.region = int(found - program.regions.begin());
+      access.region = int(program.regionAt(access.all.begin));
       int64_t &user = users[access.region];
       user = user == nobody || user == int64_t(statement) ? int64_t(statement) : several;
       weights[statement] += program.statements[statement].count * access.width;

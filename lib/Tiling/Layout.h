@@ -20,6 +20,8 @@ struct Placement {
 struct Layout {
   /// Also numbers the regions of the program's accesses.
   void place(Program &program);
+  /// The positions that a block of the heaviest statement covers.
+  double advance(Program &program, int64_t blockBytes) const;
 
   std::vector<Placement> regions, statements;
   /// The statement that touches the most bytes.

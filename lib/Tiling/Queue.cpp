@@ -18,26 +18,40 @@ const FootprintAxis *axesOf(const Footprint &footprint) {
   return reinterpret_cast<const FootprintAxis *>(&footprint + 1);
 }
 
-/// The bytes that the axes from `first` on cover, from the element at their origin. The moving axis
-/// counts as `rows` long.
-Span hull(const Footprint &footprint, int64_t first, int64_t rows) {
+/// The bytes that the axes from `first` on cover, from the element at their origin, if those that
+/// the loops move along have at most so many positions.
+Span hull(const Footprint &footprint, int64_t first, int64_t rows = unlimited,
+          int64_t columns = unlimited) {
   Span span{0, footprint.itemsize};
   for (int64_t axis = first; axis < footprint.rank; ++axis) {
     auto [extent, stride] = axesOf(footprint)[axis];
-    if (axis == footprint.axis)
+    if (axis == footprint.rows.axis)
       extent = std::min(extent, rows);
+    else if (axis == footprint.columns.axis)
+      extent = std::min(extent, columns);
     int64_t reach = (extent - 1) * stride * footprint.itemsize;
     (reach < 0 ? span.begin : span.end) += reach;
   }
   return span;
 }
 
-void copyPage(Call *, void *captures, int64_t number) {
-  const Slot *slots = static_cast<Slot *>(captures);
-  int64_t offset = number * page;
-  std::memcpy(static_cast<char *>(slots[1].pointer) + offset,
-              static_cast<char *>(slots[0].pointer) + offset,
-              std::min(page, slots[2].integer - offset));
+/// The bytes between the positions that a loop moves along. 0 unless it moves forwards.
+int64_t pitchOf(const Footprint &footprint, FootprintPart part) {
+  if (part.axis < 0)
+    return 0;
+  return std::max<int64_t>(0, axesOf(footprint)[part.axis].stride * footprint.itemsize);
+}
+
+enum CopySlot { Source, Target, Bytes, RowBytes, ColumnBytes, CopySlots };
+
+void copy(Call *, const Slot *slots, int64_t row, int64_t endRow, int64_t first, int64_t end) {
+  int64_t rowBytes = slots[RowBytes].integer, columnBytes = slots[ColumnBytes].integer;
+  for (; row < endRow; ++row) {
+    int64_t offset = row * rowBytes + first * columnBytes;
+    std::memcpy(static_cast<char *>(slots[Target].pointer) + offset,
+                static_cast<char *>(slots[Source].pointer) + offset,
+                std::min((end - first) * columnBytes, slots[Bytes].integer - offset));
+  }
 }
 
 } // namespace
@@ -62,6 +76,7 @@ void Queue::flush() {
     schedule.run(call, blockBytes);
   program.statements.clear();
   program.accesses.clear();
+  program.sections.clear();
   program.captures.clear();
   program.regions.clear();
   regions.clear();
@@ -75,6 +90,7 @@ void Queue::flush() {
 
 void Queue::describe(const Slot *pointers, const Footprints &footprints) {
   described.clear();
+  sections.clear();
   const auto *next = reinterpret_cast<const Footprint *>(&footprints + 1);
   for (int64_t number = 0; number < footprints.count; ++number) {
     const FootprintAxis *axes = axesOf(*next), *end = axes + next->rank;
@@ -85,22 +101,30 @@ void Queue::describe(const Slot *pointers, const Footprints &footprints) {
 }
 
 void Queue::describe(const Footprint &footprint, Address start, int64_t firstAxis, int64_t slabs) {
-  const FootprintAxis *axes = axesOf(footprint);
-  bool moves = footprint.axis >= 0 && axes[footprint.axis].stride > 0;
-  if (firstAxis < (moves ? footprint.axis : footprint.rank)) {
-    auto [extent, stride] = axes[firstAxis];
+  int64_t pitch = pitchOf(footprint, footprint.rows);
+  if (firstAxis < (pitch ? footprint.rows.axis : footprint.rank)) {
+    auto [extent, stride] = axesOf(footprint)[firstAxis];
     stride *= footprint.itemsize;
-    bool hasGaps = std::abs(stride) >= hull(footprint, firstAxis + 1, unlimited).bytes() + page;
-    if (extent == 1 || (slabs * extent <= mostSlabs && (moves || hasGaps))) {
+    bool hasGaps = std::abs(stride) >= hull(footprint, firstAxis + 1).bytes() + page;
+    if (extent == 1 || (slabs * extent <= mostSlabs && (pitch || hasGaps))) {
       for (int64_t slab = 0; slab < extent; ++slab)
         describe(footprint, start + slab * stride, firstAxis + 1, slabs * extent);
       return;
     }
   }
-  Span all = hull(footprint, firstAxis, unlimited);
-  Span one = moves ? hull(footprint, firstAxis, footprint.rows) : all;
-  int64_t stride = moves ? footprint.advance * axes[footprint.axis].stride * footprint.itemsize : 0;
-  note({{start + all.begin, start + all.end}, stride, one.bytes(), footprint.isWritten != 0});
+  auto access = [&](Span all, int64_t stride, Span one) -> Access {
+    return {{start + all.begin, start + all.end},
+            stride,
+            (stride ? one : all).bytes(),
+            footprint.isWritten != 0};
+  };
+  note(access(hull(footprint, firstAxis), pitch * footprint.rows.advance,
+              hull(footprint, firstAxis, footprint.rows.size)));
+  int64_t rows = pitch ? 1 : unlimited;
+  int64_t step = footprint.columns.axis < firstAxis ? 0 : pitchOf(footprint, footprint.columns);
+  sections.push_back({access(hull(footprint, firstAxis, rows), step * footprint.columns.advance,
+                             hull(footprint, firstAxis, rows, footprint.columns.size)),
+                      pitch, footprint.lead * footprint.itemsize});
 }
 
 void Queue::note(Access access) {
@@ -149,48 +173,62 @@ void Queue::addToRegions(const Access &access) {
 
 bool Queue::isSmall(int64_t bytes) const { return bytes <= largestSpan / 16; }
 
-void Queue::submit(Job job, const Slot *captures, int64_t slots, int64_t count) {
-  if (count <= 0)
+void Queue::submit(Deferred job, const Slot *captures, int64_t slots, int64_t rows,
+                   int64_t columns) {
+  if (rows <= 0 || columns <= 0)
     return;
   int64_t span = 0;
   for (const Access &access : described)
     span = std::max(span, access.all.bytes());
-  if ((count == 1 || isSmall(span)) && !hasConflict()) {
-    for (int64_t iteration = 0; iteration < count; ++iteration)
-      job(&call, const_cast<Slot *>(captures), iteration);
-    return;
-  }
-  if (count > 1)
+  if ((rows == 1 || isSmall(span)) && !hasConflict())
+    return job(&call, captures, 0, rows, 0, columns);
+  if (rows > 1)
     largestSpan = std::max(largestSpan, span);
-  size_t firstAccess = program.accesses.size();
-  program.statements.push_back(
-      {job, count, program.captures.size(), firstAccess, firstAccess + described.size()});
+  size_t firstAccess = program.accesses.size(), firstSection = program.sections.size();
+  program.statements.push_back({job, rows, columns, program.captures.size(), firstAccess,
+                                firstAccess + described.size(), firstSection,
+                                firstSection + sections.size()});
   program.captures.insert(program.captures.end(), captures, captures + slots);
   program.accesses.insert(program.accesses.end(), described.begin(), described.end());
+  program.sections.insert(program.sections.end(), sections.begin(), sections.end());
   for (const Access &access : described)
     addToRegions(access);
   if (program.statements.size() >= mostStatements)
     flush();
 }
 
-void Queue::defer(Job job, const Slot *captures, int64_t slots, int64_t count,
+void Queue::defer(Deferred job, const Slot *captures, int64_t slots, int64_t rows, int64_t columns,
                   const Footprints &footprints) {
   describe(captures, footprints);
-  submit(job, captures, slots, count);
+  submit(job, captures, slots, rows, columns);
 }
 
-void Queue::deferCopy(const char *source, char *target, int64_t bytes) {
-  Slot captures[3];
-  captures[0].pointer = const_cast<char *>(source);
-  captures[1].pointer = target;
-  captures[2].integer = bytes;
+void Queue::deferCopy(const char *source, char *target, int64_t bytes, int64_t rowBytes,
+                      int64_t columnBytes) {
+  if (bytes <= 0)
+    return;
+  bool hasRows = rowBytes > 0;
+  if (!hasRows)
+    rowBytes = columnBytes = std::min(page, bytes);
+  Slot captures[CopySlots];
+  captures[Source].pointer = const_cast<char *>(source);
+  captures[Target].pointer = target;
+  captures[Bytes].integer = bytes;
+  captures[RowBytes].integer = rowBytes;
+  captures[ColumnBytes].integer = columnBytes;
   described.clear();
-  for (bool isWrite : {false, true}) {
-    auto start = reinterpret_cast<Address>(captures[isWrite].pointer);
-    described.push_back(
-        {{start, start + bytes}, bytes > page ? page : 0, std::min(page, bytes), isWrite});
+  sections.clear();
+  for (CopySlot end : {Source, Target}) {
+    auto start = reinterpret_cast<Address>(captures[end].pointer);
+    Span all{start, start + bytes};
+    described.push_back({all, bytes > rowBytes ? rowBytes : 0, rowBytes, end == Target});
+    if (hasRows)
+      sections.push_back(
+          {{{start, start + rowBytes}, columnBytes, columnBytes, end == Target}, rowBytes, 0});
+    else
+      sections.push_back({{all, 0, bytes, end == Target}, 0, -1});
   }
-  submit(copyPage, captures, 3, (bytes + page - 1) / page);
+  submit(copy, captures, CopySlots, (bytes + rowBytes - 1) / rowBytes, rowBytes / columnBytes);
 }
 
 void Queue::await(const Slot *pointers, const Footprints &footprints) {

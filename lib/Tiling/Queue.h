@@ -20,8 +20,11 @@ public:
   /// Runs all that is pending.
   void flush();
 
-  void defer(Job job, const Slot *captures, int64_t slots, int64_t count, const Footprints &);
-  void deferCopy(const char *source, char *target, int64_t bytes);
+  void defer(Deferred job, const Slot *captures, int64_t slots, int64_t rows, int64_t columns,
+             const Footprints &);
+  /// A row has a whole number of columns. Without `rowBytes`, each page is a row of one.
+  void deferCopy(const char *source, char *target, int64_t bytes, int64_t rowBytes,
+                 int64_t columnBytes);
   /// Flushes, if anything that is pending conflicts with these accesses.
   void await(const Slot *pointers, const Footprints &);
 
@@ -39,8 +42,8 @@ private:
   void describe(const Slot *pointers, const Footprints &);
   void describe(const Footprint &, Address start, int64_t firstAxis, int64_t slabs);
   void note(Access access);
-  /// Defers a statement with the accesses in `described`, or runs it if it is small and free to.
-  void submit(Job job, const Slot *captures, int64_t slots, int64_t count);
+  /// Defers a statement with `described` and `sections`, or runs it if it is small and free to.
+  void submit(Deferred job, const Slot *captures, int64_t slots, int64_t rows, int64_t columns);
   bool conflicts(Span span, bool isWrite) const;
   bool hasConflict() const;
   void addToRegions(const Access &access);
@@ -53,6 +56,7 @@ private:
   Schedule schedule{program};
   std::map<Address, Region> regions;
   std::vector<Access> described;
+  std::vector<Section> sections;
   std::vector<Retired> reusable;
   /// Small buffers are not reused, since that would tie distant rows to each other.
   std::vector<void *> withheld;

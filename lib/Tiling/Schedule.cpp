@@ -88,7 +88,7 @@ void Schedule::postpone(Piece piece) {
 
 void Schedule::assign(Piece piece) {
   const Placement &placement = layout.statements[piece.statement];
-  if (!placement.isKnown)
+  if (!placement.isKnown || (hasStrips && strips.isWide(piece.statement)))
     return postpone(piece);
   int64_t last = bandOf(placement.at(double(piece.end - 1))), next = piece.first;
   for (int64_t band = bandOf(placement.at(double(piece.first))); band <= last; ++band) {
@@ -131,7 +131,10 @@ void Schedule::runRound(Call &call) {
     }
     if (!tile)
       task->stop(Outcome::OutOfMemory, 0);
-    tile->run(task, self.program);
+    if (!self.hasStrips)
+      return tile->run(task, self.program);
+    for (int64_t strip = 0; strip < self.strips.count(); ++strip)
+      tile->run(task, self.program, self.strips.columnsOf(strip));
   };
   TaskGroup::run(&call, job, this, int64_t(busy[round].size()));
 }
@@ -165,17 +168,15 @@ void Schedule::runInOrder(Call &call) {
 
 void Schedule::run(Call &call, int64_t blockBytes) {
   layout.place(program);
-  int64_t stride = 1;
-  for (const Access &access : program.accessesOf(layout.heaviest))
-    stride = std::max(stride, access.stride);
-  int64_t rows = std::max<int64_t>(1, blockBytes / stride);
-  advance = layout.statements[layout.heaviest].slope * double(rows);
+  advance = layout.advance(program, blockBytes);
   // With one band, a copy from the last row to the first would hold up its whole wavefront.
   bandsPerUnit = std::max(2, call.threads);
   pieces.clear();
   for (size_t statement = 0; statement < program.statements.size(); ++statement)
     pieces.push_back({statement, 0, program.statements[statement].count});
+  hasStrips = strips.plan(program, layout, blockBytes);
   runRound<0>(call);
+  hasStrips = false;
   runRound<1>(call);
   runInOrder(call);
 }

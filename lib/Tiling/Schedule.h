@@ -1,7 +1,7 @@
 // Split tiling of deferred statements, for threads.
 #pragma once
 
-#include "Tiling/Wavefront.h"
+#include "Tiling/Strips.h"
 
 namespace loopgrad::tiling {
 
@@ -42,6 +42,9 @@ private:
 
   Program &program;
   Layout layout;
+  Strips strips;
+  /// Only the first round has strips.
+  bool hasStrips = false;
   double advance = 0;
   /// The first and the last of the `bands` are cut short by `shift` of one.
   int64_t bands = 0, bandsPerUnit = 0;

@@ -48,11 +48,24 @@ struct Access {
   }
 };
 
-/// A loop whose iterations are independent of each other.
+/// An access by columns: what the inner loop touches in the first row. The other rows are at
+/// multiples of `pitch` from it.
+struct Section {
+  Access first;
+  int64_t pitch;
+  /// The bytes from the start of that row of the buffer, or a negative number if that is unknown.
+  int64_t lead;
+};
+
+/// A loop over `count` rows, and in each over columns. All iterations are independent.
 struct Statement {
-  Job job;
-  int64_t count;
-  size_t firstCapture, firstAccess, endAccess;
+  Deferred job;
+  int64_t count, columns;
+  size_t firstCapture, firstAccess, endAccess, firstSection, endSection;
+};
+
+struct Range {
+  int64_t first = 0, end = 0;
 };
 
 /// Accesses whose spans overlap, directly or through others. It is mostly one array.
@@ -71,6 +84,7 @@ struct Piece {
 struct Program {
   std::vector<Statement> statements;
   std::vector<Access> accesses;
+  std::vector<Section> sections;
   std::vector<Slot> captures;
   /// By address. They are disjoint.
   std::vector<Region> regions;
@@ -86,11 +100,26 @@ struct Program {
     return {accesses.data() + found.firstAccess, accesses.data() + found.endAccess};
   }
 
-  void run(Call *call, Piece piece) {
-    const Statement &found = statements[piece.statement];
-    for (int64_t iteration = piece.first; iteration < piece.end; ++iteration)
-      found.job(call, captures.data() + found.firstCapture, iteration);
+  size_t regionAt(Address address) const {
+    auto isBelow = [&](const Region &region) { return region.span.end <= address; };
+    return std::partition_point(regions.begin(), regions.end(), isBelow) - regions.begin();
   }
+
+  /// The most bytes by which an iteration moves on.
+  int64_t strideOf(size_t statement) {
+    int64_t most = 1;
+    for (const Access &access : accessesOf(statement))
+      most = std::max(most, access.stride);
+    return most;
+  }
+
+  void run(Call *call, Piece piece, Range columns) {
+    const Statement &found = statements[piece.statement];
+    const Slot *slots = captures.data() + found.firstCapture;
+    found.job(call, slots, piece.first, piece.end, columns.first, columns.end);
+  }
+
+  void run(Call *call, Piece piece) { run(call, piece, {0, statements[piece.statement].columns}); }
 };
 
 } // namespace loopgrad::tiling

@@ -123,9 +123,13 @@ void Wavefront::plan(Program &program, const Layout &layout, double wanted) {
     ordered[offsets[each.sweep]++] = each.piece;
 }
 
-void Wavefront::run(Call *call, Program &program) {
+void Wavefront::run(Call *call, Program &program, const Range *columns) {
   for (size_t number = 0; number < ordered.size(); ++number) {
-    program.run(call, ordered[number]);
+    Piece piece = ordered[number];
+    if (!columns)
+      program.run(call, piece);
+    else if (Range some = columns[piece.statement]; some.first < some.end)
+      program.run(call, piece, some);
     if (number % runsBetweenPolls == 0)
       call->poll();
   }

@@ -9,9 +9,18 @@ namespace loopgrad::tiling {
 /// without touching what an earlier piece has still to do. That skews them by their dependences.
 class Wavefront {
 public:
+  struct Run {
+    int64_t sweep;
+    Piece piece;
+  };
+
   /// A sweep advances by `advance` positions.
   void plan(Program &program, const Layout &layout, double advance);
-  void run(Call *call, Program &program);
+  /// Runs these columns of each statement, or else all.
+  void run(Call *call, Program &program, const Range *columns = nullptr);
+
+  int64_t sweepCount() const { return sweeps; }
+  const std::vector<Run> &runsByPiece() const { return runs; }
 
   /// In the order of the program.
   std::vector<Piece> pieces;
@@ -32,11 +41,6 @@ private:
     Address limitFor(const Access &access) const { return access.isWrite ? touch : write; }
     /// Returns whether that changed anything.
     bool add(const Access &access, Address address);
-  };
-
-  struct Run {
-    int64_t sweep;
-    Piece piece;
   };
 
   /// These return the piece's last sweep.

@@ -66,6 +66,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
     if options.is_profiled:
         passes.append(CountResiduals.name)
     winograd = f"{UseWinograd.name}{{{options.choices_option}}}"
+    blocking = f"{BlockUpdates.name}{{{options.choices_option}}}"
     return [
         *passes,
         BatchProducts.name,
@@ -77,7 +78,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         *([] if options.hardware.has_device else [SkipMaskedTiles.name]),
         f"{ChooseLayouts.name}{{{options.choices_option}}}",
         MergeWindows.name,
-        *([] if options.hardware.has_device else [ShareRowBlocks.name, BlockUpdates.name]),
+        *([] if options.hardware.has_device else [ShareRowBlocks.name, blocking]),
         MarkParallelLoops.name,
         *options.backend.preparing(),
         Fuse.name,

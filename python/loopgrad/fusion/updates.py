@@ -14,6 +14,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import describe, element_of, info, shape_of
+from loopgrad.loops import time_loops
 from loopgrad.loops.dependence import partials
 from loopgrad.transforms.dead_code import remove_dead_code
 
@@ -225,10 +226,20 @@ class BlockUpdates(Pass):
     The gradient of a nonlinear stencil adds a different term to each shifted slice, and would pass
     over memory once for each. A block stays in the cache, with the element-wise work that only the
     updates need. The blocks are independent, so later passes share them among threads.
+    Unless `--tile-time` is off, the updates in a time loop are left to that, which does more.
     """
 
     name = "block-updates"
     cache_bytes: int = option(2 << 20, "an array up to this size stays in a cache anyway")
+    choices: str = option("", "The chip, and the choices that are stored or forced")
+
+    def _is_for_time_tiles(self, module: ir.Operation, op: ir.Operation) -> bool:
+        from loopgrad.choices.chooser import Chooser
+
+        if info(op.result).size() < 2 * time_loops.LEAST_POINTS:
+            return False
+        is_off = Chooser(module, self.choices).is_off(time_loops.KIND)
+        return not is_off and time_loops.is_in_time_loop(op)
 
     def _is_large(self, type_: ir.Type) -> bool:
         found = describe(type_)
@@ -245,7 +256,8 @@ class BlockUpdates(Pass):
             for op in reversed(large):
                 if op not in seen and op.result not in held:
                     seen.update(chain := _chain(op))
-                    if len({update.window for update in chain.values()}) >= _LEAST_WINDOWS:
+                    windows = {update.window for update in chain.values()}
+                    if len(windows) >= _LEAST_WINDOWS and not self._is_for_time_tiles(module, op):
                         with Builder(entry, function.location) as b:
                             _cut_up(b, chain, self.cache_bytes)
             remove_dead_code(function)

@@ -13,6 +13,7 @@ from loopgrad.ir import affine, control, generic, interface, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, structured_functions
 from loopgrad.ir.types import element_of, info, shape_of
+from loopgrad.loops import time_loops
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
 
@@ -94,6 +95,12 @@ def _rematerialize_fill(b: Builder, op: ir.Operation, scalar: ir.Value) -> None:
             with b.before(_earliest_need(op, user) if inserts else user):
                 b.location = op.location
                 user.operands[number] = _fill_for(b, op.result, scalar, (user, number))
+        elif user.name == "tensor.insert_slice" and len(walk.uses(op.result)) > 1:
+            # Otherwise a grid's top row could be a copy of its first column, and so need all rows.
+            if info(user.result).size(unknown=_MIN_ELEMENTS) >= time_loops.LEAST_POINTS:
+                with b.before(user):
+                    b.location = op.location
+                    user.operands[number] = generic.fill(b, scalar, tensor.extents(b, op.result))
 
 
 class _Update(NamedTuple):

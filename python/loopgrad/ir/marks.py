@@ -75,10 +75,12 @@ TILED = "loop.tiled"
 array by which each kernel advances at a time."""
 DEFERRED = "loop.deferred"
 """In a `TILED` loop, this copy or push, or each iteration of this `scf.for`, may run later. Those
-iterations are independent, cannot fail, and leave nothing but what they store."""
+iterations are independent, cannot fail, and leave nothing but what they store. The body of such a
+loop may be another."""
 PART = "loop.part"
-"""The subview is what an iteration of a `DEFERRED` loop takes of its source. The value has an axis,
-how far each iteration moves along that, and the most positions that one takes."""
+"""The subview is what an iteration of a `DEFERRED` loop takes of its source. For each loop of the
+nest, the value has an axis or -1, how far an iteration moves along that, and the most positions
+that one takes. After those of two loops comes the source's offset in a row of its buffer, or -1."""
 
 # On an `scf.for`.
 

@@ -97,6 +97,17 @@ def string(u, c, steps):
     return u
 
 
+def wave_in_a_box(u, c, steps):
+    before = u
+    for t in range(steps):
+        after, middle = np.zeros_like(u), u[1:-1, 1:-1, 1:-1]
+        around = laplacian(u[..., 1:-1]) + u[1:-1, 1:-1, 2:] + u[1:-1, 1:-1, :-2] - 2 * middle
+        after[1:-1, 1:-1, 1:-1] = (2 * u - before)[1:-1, 1:-1, 1:-1] + c[1:-1, 1:-1, 1:-1] * around
+        after[30, 7, 5] += 1 / (1 + t)
+        before, u = u, after
+    return u
+
+
 def summed_loss(u, c, steps):
     loss = 0.0
     for t in range(steps):
@@ -119,6 +130,7 @@ PROGRAMS = [
 """Those whose results have the same bits as under NumPy."""
 
 # `x`, `y` and `z` are the fields in some order, `k` is a small shift, and `i` and `j` are any rows.
+# `e` and `inner` have the subscript of a third axis, if there is one.
 _STATEMENTS = """
 {x} = 0.5 * {x} + 0.25 * np.roll({y}, {k}, 0) - 0.125 * np.roll({z}, -1, 1)
 {x} = 0.5 * ({y} - np.roll({x}, -{i}, 0))
@@ -126,40 +138,44 @@ _STATEMENTS = """
 {x}[{k}:] += 0.25 * {x}[:-{k}]
 {x}[:-{k}, 1:] -= 0.25 * {y}[{k}:, :-1]
 {x}[1:-1:2] = 0.5 * ({x}[:-2:2] + {y}[2::2])
-{x} = 0.5 * np.pad({y}, {k}, "symmetric")[:-2 * {k}, 2 * {k}:] + 0.25 * {x}
+{x} = 0.5 * np.pad({y}, {k}, "symmetric")[:-2 * {k}, 2 * {k}:{inner}] + 0.25 * {x}
 {x} = 0.5 * ({x} + {y}[::-1])
-{x} = 0.5 * {x} + 0.001 * np.arange(len({x}))[:, None]
+{x} = 0.5 * {x} + 0.001 * np.arange({x}.shape[-2])[:, None]
 {x} = 0.5 * {x} + 0.25 * {y}[{i}]
 {x} = 0.5 * {x} + 0.25 * np.max({y}, axis=1, keepdims=True)
 {x} = {x} / (1 + np.max(np.abs({y})))
-{x} = {x} * (1 / (1 + t * np.arange({x}.shape[1])))
+{x} = {x} * (1 / (1 + t * np.arange({x}.shape[-1])))
 {x}[:20] = 0.5 * {y}[-20:]
 {x}[{i}] = {y}[{j}]
 {x}[:, 0] = {y}[:, -1]
-{x}[{i}, 2] += 0.5 * {y}[{j}, 3]
+{x}[{i}, 2{e}] += 0.5 * {y}[{j}, 3{e}]
+{x}[:, {k}:] = 0.5 * ({x}[:, :-{k}] + {y}[:, {k}:])
+{x}[:, :-{k}] += 0.25 * {y}[:, {k}:]
+{x}[..., 0] = {y}[..., 1]
 {x}[(7 * t + {i}) % len({x}), 1] = t
 {x}[{i}:{i} + 3, 2:5] += 1.0
 {x}[np.array([{i}, {j}]), np.array([0, 1])] -= 0.5
 {x}, {y} = {y}, {x}
 if t % 3 == 1: {x}, {y} = {y} * 0.5, {x}
-if {y}[{i}, 0] > 0.3: {x} = {x} * 0.75
+if {y}[{i}, 0{e}] > 0.3: {x} = {x} * 0.75
 for _ in range(3): {x}[1:] = 0.5 * ({x}[:-1] + {y}[1:])
 for row in range({k}, 40, 9): {x}[row, 4] += 0.5 * {y}[row + 1, 4]
 seen[t % 4] += {x}[{i}]
-most = max(most, {x}[{i}, 1])
+most = max(most, {x}[{i}, 1{e}])
 most = 0.5 * most + np.max({x})
 """.strip().splitlines()
 
 
-def random_loop(rng, path):
+def random_loop(rng, path, rank):
     """A function of three arrays, with at least 48 rows and 6 columns, and a number of steps."""
-    lines = ["a = 0.5 * a + 0.25 * np.roll(b, 1, 1)"]
+    lines = ["a = 0.5 * a + 0.25 * np.roll(b, 1, -1)"]
     for statement in rng.choice(_STATEMENTS, rng.integers(2, 7)):
         names = dict(zip("xyz", rng.permutation(list("abc")), strict=True))
         numbers = {"k": rng.integers(1, 4), "i": rng.integers(44), "j": rng.integers(44)}
-        lines.append(statement.format(**names, **numbers))
+        third = {"e": ", 1" * (rank - 2), "inner": f", {2 * numbers['k']}:" * (rank - 2)}
+        lines.append(statement.format(**names, **numbers, **third))
     head = "import numpy as np\ndef loop(a, b, c, steps):\n"
-    start = "    a, b, c, seen, most = a + 0, b + 0, c + 0, np.zeros((4, a.shape[1])), a[0, 0]\n"
+    start = "    a, b, c, seen, most = a + 0, b + 0, c + 0, 0 * a[:4], np.max(a)\n"
     body = "    for t in range(steps):\n" + "".join(f"        {line}\n" for line in lines)
     path.write_text(f"{head}{start}{body}    return a, b, c, seen, most\n")
     spec = importlib.util.spec_from_file_location(path.stem, path)

@@ -5,7 +5,7 @@ import pytest
 
 import loopgrad as lg
 from helpers import time_loops
-from helpers.time_loops import PROGRAMS, laplacian, summed_loss, wave
+from helpers.time_loops import PROGRAMS, laplacian, summed_loss, wave, wave_in_a_box
 
 TILED = "time-tiles: 4,256"
 
@@ -51,6 +51,19 @@ def test_each_element_has_the_bits_that_numpy_gives(run, program):
 def test_gradients_keep_their_bits(run, program):
     gradient, args = lg.grad(squared(program), argnums=(0, 1)), (*fields(), 11)
     np.testing.assert_array_equal(run(gradient, *args), run(gradient, *args, choices="all: none"))
+
+
+def test_planes_are_cut_into_strips(run):
+    args = *fields((64, 20, 12)), 11
+    np.testing.assert_array_equal(run(wave_in_a_box, *args), wave_in_a_box(*args))
+
+
+@pytest.mark.slow
+def test_strips_serve_a_gradient_under_a_budget(run):
+    u, c = fields((64, 20, 12))
+    budgeted = lg.grad(squared(wave_in_a_box), argnums=1, memory=12 * u.nbytes)
+    expected = run(budgeted, u, c, 20, choices="all: none")
+    np.testing.assert_array_equal(run(budgeted, u, c, 20), expected)
 
 
 @pytest.mark.slow
@@ -113,10 +126,11 @@ def test_code_for_run_time_sizes_has_tiles_only_if_it_has_seen_a_large_array():
 def test_random_loops(run, sample_size, tmp_path):
     for seed in range(sample_size(8, 400)):
         rng = np.random.default_rng(seed)
-        loop = time_loops.random_loop(rng, path := tmp_path / f"loop{seed}.py")
-        args = *rng.random((3, rng.integers(48, 400), rng.integers(6, 40))), int(rng.integers(20))
+        shape = rng.integers((48, 6, 8), (200, 40, 20))[: 2 + seed % 2]
+        loop = time_loops.random_loop(rng, path := tmp_path / f"loop{seed}.py", len(shape))
+        args = *rng.random((3, *shape)), int(rng.integers(20))
         choices = f"time-tiles: {rng.choice([1, 3, 8, 32])},{rng.choice([256, 256, 16384])}"
-        options = {"threads": rng.choice([1, 2, 3, 7]), "dynamic": bool(seed % 4 == 3)}
+        options = {"threads": rng.choice([1, 2, 3, 7]), "dynamic": bool(seed % 5 == 4)}
         found = run(loop, *(np.copy(x) for x in args[:3]), args[3], choices=choices, **options)
         for ours, expected in zip(found, loop(*args), strict=True):
             np.testing.assert_array_equal(ours, expected, path.read_text())

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
 
 
-def outline(f: FunctionLowering, op: ir.Operation) -> tuple[ir.Value, list[ir.Value]]:
-    """The address of a `Job` that runs one iteration of a loop, and the values that it captures."""
-    first, _, step = map(f.index, control.controls(op))
+def lower(f: FunctionLowering, op: ir.Operation) -> None:
+    if any(info(value).kind != "memref" for value in walk.results(op)):
+        raise InvalidIR(op, "a loop whose iterations are tasks can carry only buffers")
+    first, end, step = map(f.index, control.controls(op))
     captured = Captures(f, op, with_extents=True)
     passed = [*dynamic([first, step]), *captured.values]
 
@@ -36,13 +37,6 @@ def outline(f: FunctionLowering, op: ir.Operation) -> tuple[ir.Value, list[ir.Va
         inner.block(walk.body(op))
 
     function = f.library.define_task([pointer_type(), pointer_type(), scalar_type(I64)], task)
-    return f.library.address_of(f.b, function), passed
-
-
-def lower(f: FunctionLowering, op: ir.Operation) -> None:
-    if any(info(value).kind != "memref" for value in walk.results(op)):
-        raise InvalidIR(op, "a loop whose iterations are tasks can carry only buffers")
-    address, passed = outline(f, op)
-    count = f.b.index.trip_count(*map(f.index, control.controls(op)))
+    address, count = f.library.address_of(f.b, function), f.b.index.trip_count(first, end, step)
     f.runtime.run_tasks(address, pointers.pack(f.b, passed), count)
     f.runtime.count_work(abi.POLL_PERIOD // 16)  # Each task starts a count of its own.

@@ -22,6 +22,8 @@ _STEPS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
 _BLOCKS = 16 << 10, 64 << 10, 256 << 10
 _TINY_BLOCK = 256  # For arrays that are tiled only because that is forced.
 _TYPICAL_TRIPS = 48
+_ROWS_PER_CALL = 3  # Starting a kernel on so many rows in a loop takes as long as one call.
+_TURN_CALLS = 8  # Planning a block, and starting its streams, takes as long as so many calls.
 _STATEMENT_CALLS = 12  # Queueing and placing a statement takes as long as so many calls.
 
 
@@ -46,9 +48,13 @@ class Step:
         self._itemsize, self._skew = 4, 0.0
         self.rows, self._row_bytes = 0, 0
         """Those of the kernel that has the most points."""
-        self._most_points = 0
+        self._most_points, self._columns, self._wraps_columns = 0, 1, False
         for item in items:
             self._add(item)
+
+    @property
+    def _least_block(self) -> int:
+        return self._row_bytes // (1 if self._wraps_columns else self._columns)
 
     def _is_streamed(self, view: ir.Value) -> bool:
         """Whether each step has its own part of a buffer, which is then never in a cache."""
@@ -107,7 +113,9 @@ class Step:
         if (cut := item.cut) is None:
             return
         extent = sizes.count([work.extents[cut.dimension]])
-        counts["calls"] += ceil_div(extent, cut.rows) * item.times
+        columns = sizes.count([work.extents[cut.inner.dimension]] if cut.inner else [])
+        counts["calls"] += ceil_div(extent, cut.rows) * columns * item.times // _ROWS_PER_CALL
+        self._wraps_columns |= self._joins_far_columns(work, cut)
         counts["loops"] += item.times
         reached = defaultdict[ir.Value, list[int]](list)
         for (view, _), part in zip(rows.operands_of(work), cut.parts, strict=True):
@@ -119,9 +127,18 @@ class Step:
             # A kernel that reads no neighbours mostly shifts its rows, or overwrites what did.
             self._skew += item.times * (ceil_div(spread, 2 * cut.rows) or 0.25) * cut.rows
         if points > self._most_points:
-            self._most_points, self.rows = points, extent
+            self._most_points, self.rows, self._columns = points, extent, columns
             self._itemsize = max(element_of(x).itemsize for x, _ in rows.buffers_of(work))
             self._row_bytes = max(1, points * self._itemsize // extent)
+
+    def _joins_far_columns(self, work: kernel.Kernel, cut: rows.Cut) -> bool:
+        """Whether it ties the two ends of a plane together, which then has no strips."""
+        shares = []
+        for (view, _), part in zip(rows.operands_of(work), cut.parts, strict=True):
+            if part is not None and part.axis + 2 < len(shape_of(view)):
+                extent, start = (each[part.axis + 1] for each in rows.frame_of(view))
+                shares += [start / extent] if extent and extent > 1 else []
+        return max(shares, default=0) - min(shares, default=0) > 0.5
 
     def _work(self, trips: int, traffic: list[Traffic], **more: float) -> Work:
         counts, streamed = self._counts, self._counts["streamed"]
@@ -144,18 +161,29 @@ class Step:
         moved = sum(each.moved for each in self._stretches)
         first = sum(sum(each.first_touches.values()) for each in self._stretches)
         far = min(moved, first * (1 + seams) / steps + moved * max(0.0, min(1.0, seams - 1)))
-        traffic = [Traffic(far, held), Traffic(moved - far, held * share, is_private=True)]
-        planning = counts["loops"] * self.rows / block_rows
+        traffic, near, strip = [], moved - far, 1.0
+        if self._columns > 1 and block < self._row_bytes and not self._wraps_columns:
+            # Seams have no strips, and each strip fetches the lines beside it again.
+            lines = max(1.0, self._columns * block / self._row_bytes)
+            outside, beside = near * min(1.0, seams / 2), near * min(1.0, 1 / lines)
+            traffic.append(Traffic(outside, held * share, is_private=True))
+            far, near = far + beside, max(0.0, near - outside - beside)
+            strip = min(1.0, (lines + 2) / self._columns)
+        traffic.append(Traffic(far, held))
+        # Half of the rest comes from the kernel just before, and half from the last sweep.
+        for part in (min(share, (block_rows + self._skew) / self.rows), share):
+            traffic.append(Traffic(near / 2, held * part * strip, is_private=True))
+        turns = counts["loops"] * self.rows / block_rows / strip * _TURN_CALLS
         serial = counts["statements"] * _STATEMENT_CALLS * chip.cores
         work = self._work(
             trips,
             traffic,
             launches=3 * len(self._stretches) * trips / steps,
             tasks=bands,
-            calls=(counts["calls"] + planning + serial) * trips,
+            calls=(counts["calls"] + turns + serial) * trips,
         )
         what = f"{steps} steps at a time" if steps > 1 else "the kernels of a step together"
-        words = f"run {what}, on blocks of {show_bytes(max(block, self._row_bytes))}"
+        words = f"run {what}, on blocks of {show_bytes(max(block, self._least_block))}"
         return Candidate((steps, block), words, [work], held)
 
     def candidates(self, chip: Chip, *, is_forced: bool) -> list[Candidate]:
@@ -166,7 +194,7 @@ class Step:
         found = [Candidate((), "run each kernel over all of its arrays", [as_written], held)]
         waits = len(self._stretches) > 1
         blocks = [_TINY_BLOCK] * is_forced + [
-            size for size in _BLOCKS if is_forced or size == _BLOCKS[0] or size > self._row_bytes
+            size for size in _BLOCKS if is_forced or size == _BLOCKS[0] or size > self._least_block
         ]
         for steps in _STEPS:
             fits = steps <= trips and not waits and 2 * self._skew * steps < self.rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
@@ -17,13 +18,19 @@ from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import element_of, integers_attr, scalar_type
 from loopgrad.targets.cpu.tiling.rows import Cut, Part, operands_of
 
+_STAYS = -1, 0, 0  # How a loop moves along an operand of which each iteration takes all.
 
-def deferred_loop(b: Builder, count: Index, body: Callable[[ir.Value], object]) -> None:
+
+def deferred_loop(b: Builder, counts: Sequence[Index], body: Callable[..., object]) -> None:
+    """One loop, or a nest of two. `body` takes their indices."""
+    if not counts:
+        body()
+        return
     block = b.block([scalar_type(INDEX)])
     with b.at(block):
-        body(block.arguments[0])
+        deferred_loop(b, counts[1:], functools.partial(body, block.arguments[0]))
         b.op("scf.yield")
-    control.for_op(b, (0, count, 1), [], block).attributes[marks.DEFERRED] = ir.UnitAttr.get()
+    control.for_op(b, (0, counts[0], 1), [], block).attributes[marks.DEFERRED] = ir.UnitAttr.get()
 
 
 def _behind(work: Kernel, wanted: Sequence[ir.Value], known: Container[ir.Value]) -> set[ir.Value]:
@@ -48,7 +55,7 @@ def _evaluate(
 
 def defer_whole(b: Builder, op: ir.Operation) -> None:
     with b.before(op):
-        deferred_loop(b, 1, lambda _: b.clone(op, {}))
+        deferred_loop(b, [1], lambda _: b.clone(op, {}))
     b.discard(op)
 
 
@@ -61,54 +68,67 @@ def snapshot(b: Builder, op: ir.Operation, number: int) -> None:
             memref.allocate(b, "memref.alloc", extents, element_of(source)),
             affine.identity(len(extents)),
         )
-        deferred_loop(b, 1, lambda _: kernel.copy(b, extents, (source, access), (own, access)))
+        deferred_loop(b, [1], lambda _: kernel.copy(b, extents, (source, access), (own, access)))
     op.operands[walk.integers(op, "operandSegmentSizes")[0] + number] = own
     with b.at(ir.InsertionPoint.after(op)):
         b.op("memref.dealloc", [own])
 
 
+def _block_counts(b: Builder, work: Kernel, cut: Cut) -> list[Index]:
+    return [b.index.ceil_divide(work.extents[x.dimension], x.rows) for x in cut.levels]
+
+
+def _mark_part(view: ir.Value, moves: Sequence[Sequence[int]]) -> ir.Value:
+    """`moves` has the axis, the advance and the size for each loop."""
+    numbers, source = [n for each in moves for n in each], view.owner.operands[0]
+    if len(moves) > 1:
+        pitch = None if moves[0] is _STAYS else memref.layout(source.type)[0][moves[0][0]]
+        numbers.append(memref.origin(source)[1] % pitch if pitch and pitch > 0 else -1)
+    view.owner.attributes[marks.PART] = integers_attr(numbers)
+    return view
+
+
 def _in_blocks(b: Builder, work: Kernel, cut: Cut, partials: Sequence[ir.Value] = ()) -> None:
     """Emit a kernel block by block. With `partials`, each block's results go to a row of those."""
-    ix, d, total = b.index, cut.dimension, work.extents[cut.dimension]
-    sources = work.inputs if partials else operands_of(work)
-    shapes = [
-        memref.extents_of(b, view) if part else []
-        for (view, _), part in zip(sources, cut.parts, strict=False)
+    ix, sources = b.index, work.inputs if partials else operands_of(work)
+    parts = [[level.parts[k] for level in cut.levels] for k in range(len(sources))]
+    windows = [
+        tensor.whole(memref.extents_of(b, view)) if any(own) else ()
+        for (view, _), own in zip(sources, parts, strict=True)
     ]
-    kept = work.extents[: work.rank]
 
-    def block_of(number: ir.Value) -> None:
-        start = ix.mul(number, cut.rows)
-        divides = cut.rows == 1 or (isinstance(total, int) and total % cut.rows == 0)
-        rows = cut.rows if divides else ix.min(cut.rows, ix.sub(total, start))
+    def block_at(*numbers: ir.Value) -> None:
+        extents, starts = list(work.extents), dict[int, Index]()
+        for (d, rows, *_), number in zip(cut.levels, numbers, strict=True):
+            starts[d], total = ix.mul(number, rows), extents[d]
+            divides = rows == 1 or (isinstance(total, int) and total % rows == 0)
+            extents[d] = rows if divides else ix.min(rows, ix.sub(total, starts[d]))
 
-        def narrowed(source: Input, part: Part | None, extents: list[Index]) -> Input:
-            if part is None:
-                return source
-            size = ix.add(ix.mul(ix.sub(rows, 1), part.factor), 1 + part.halo)
-            taken = tensor.Range(ix.mul(start, part.factor), size)
-            view = memref.subview(
-                b, source[0], tensor.replace_axis(tensor.whole(extents), part.axis, taken)
-            )
-            most = (cut.rows - 1) * part.factor + 1 + part.halo
-            view.owner.attributes[marks.PART] = integers_attr(
-                [part.axis, cut.rows * part.factor, most]
-            )
-            return view, source[1]
+        def narrowed(source: Input, own: list[Part | None], window: tensor.Window) -> Input:
+            moves = list[Sequence[int]]([_STAYS] * len(own))
+            for level, ((d, rows, *_), part) in enumerate(zip(cut.levels, own, strict=True)):
+                if part is not None:
+                    axis, factor, halo = part
+                    size = ix.add(ix.mul(ix.sub(extents[d], 1), factor), 1 + halo)
+                    taken = tensor.Range(ix.mul(starts[d], factor), size)
+                    window = tensor.replace_axis(window, axis, taken)
+                    moves[level] = axis, rows * factor, (rows - 1) * factor + 1 + halo
+            return _mark_part(memref.subview(b, source[0], window), moves), source[1]
 
-        views = list(map(narrowed, sources, cut.parts, shapes))
+        views = [narrowed(*x) if x[2] else x[0] for x in zip(sources, parts, windows, strict=True)]
+        window = (*map(tensor.Range, numbers), *tensor.whole(work.extents[: work.rank]))
         for partial in partials:
-            view = memref.subview(b, partial, (tensor.Range(number), *tensor.whole(kept)))
-            view.owner.attributes[marks.PART] = integers_attr([0, 1, 1])
+            moves = [(axis, 1, 1) for axis in range(len(numbers))]
+            view = _mark_part(memref.subview(b, partial, window), moves)
             views.append((view, affine.identity(work.rank)))
         for op in work.code:
-            if op.name == "sched.index" and op.attributes["dimension"].value == d:
+            if op.name == "sched.index" and (d := op.attributes["dimension"].value) in starts:
                 with b.before(op):
-                    b.replace(op, [b.arith("addi", b.clone(op, {}).result, ix.value(start))])
-        extents, count = [*work.extents[:d], rows, *work.extents[d + 1 :]], len(work.inputs)
+                    b.replace(op, [b.arith("addi", b.clone(op, {}).result, ix.value(starts[d]))])
+        count = len(work.inputs)
         kernel.emit(b, replace(work, extents=extents, inputs=views[:count], outputs=views[count:]))
 
-    deferred_loop(b, ix.ceil_divide(total, cut.rows), block_of)
+    deferred_loop(b, _block_counts(b, work, cut), block_at)
 
 
 def _reduce_like(b: Builder, model: ir.Operation, term: ir.Value, init: ir.Value) -> ir.Value:
@@ -120,9 +140,9 @@ def _reduce_like(b: Builder, model: ir.Operation, term: ir.Value, init: ir.Value
 def _in_two_levels(b: Builder, work: Kernel, cut: Cut) -> None:
     """Reduce each block from the neutral values, and then the blocks' results."""
     sums, old = [op for op in work.code if op.name == "sched.reduce"], walk.arguments(work.block)
-    blocks = b.index.ceil_divide(work.extents[cut.dimension], cut.rows)
+    blocks = _block_counts(b, work, cut)
     kept, types = work.extents[: work.rank], [element_of(op.result) for op in sums]
-    partials = [memref.allocate(b, "memref.alloc", [blocks, *kept], each) for each in types]
+    partials = [memref.allocate(b, "memref.alloc", [*blocks, *kept], each) for each in types]
 
     first = b.block(walk.types(old))
     with b.at(first):
@@ -142,10 +162,10 @@ def _in_two_levels(b: Builder, work: Kernel, cut: Cut) -> None:
         for op, term, init in zip(sums, given[len(outer) :], inits, strict=True):
             values[op.result] = _reduce_like(b, op, term, init)
         b.op("sched.yield", _evaluate(b, work, walk.operands(walk.terminator(work.block)), values))
-    by_block = affine.access([work.rank, *range(work.rank)])
+    by_block = affine.access([*range(work.rank, work.rank + len(blocks)), *range(work.rank)])
     inputs = [*(work.inputs[k] for k in outer), *((each, by_block) for each in partials)]
-    total = Kernel([*kept, blocks], 1, inputs, work.outputs, second)
-    deferred_loop(b, 1, lambda _: kernel.emit(b, total))
+    total = Kernel([*kept, *blocks], len(blocks), inputs, work.outputs, second)
+    deferred_loop(b, [1], lambda _: kernel.emit(b, total))
     for each in partials:
         b.op("memref.dealloc", [each])
 

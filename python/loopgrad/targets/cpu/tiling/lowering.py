@@ -8,26 +8,29 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import I64
+from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir import control, marks, memref, walk
-from loopgrad.ir.index import Index, is_, mixed
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, mixed, static
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import info, integer_attr, vector_type
-from loopgrad.targets.cpu.lowering import abi, pointers, tapes, tasks
+from loopgrad.ir.types import info, integer_attr, scalar_type, vector_type
+from loopgrad.targets.cpu.lowering import abi, pointers, tapes
+from loopgrad.targets.cpu.lowering.outlining import Captures
+from loopgrad.targets.cpu.lowering.pointers import pointer_type
+from loopgrad.targets.cpu.tiling import rows
 from loopgrad.targets.cpu.tiling.flow import DESCRIPTIONS, VIEWS, is_buffer
 
 if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
 
-_WHOLE = -1, 0, 0
+_WHOLE = -1, 0, 0, -1, 0, 0, -1  # The parts and the lead of a `Footprint`.
 _READERS = "memref.load", "memref.dim", "diff.push", "sched.journal"
-_MOST_SLABS = 32  # As in lib/Tiling/Queue.cpp.
 
 
 class _Footprint(NamedTuple):
     array: ir.Value
     is_written: bool
-    part: Sequence[int] = _WHOLE
+    part: Sequence[int]
 
 
 def _writes(user: ir.Operation, number: int) -> bool:
@@ -43,8 +46,10 @@ def _footprints(op: ir.Operation, *, by_parts: bool) -> list[_Footprint]:
         for user, number in walk.uses(array):
             if user == op or op in walk.enclosing(user):
                 has_part = by_parts and marks.PART in user.attributes
-                part = tuple(walk.integers(user, marks.PART)) if has_part else _WHOLE
-                found.append(_Footprint(array, _writes(user, number), part))
+                part = walk.integers(user, marks.PART) if has_part else []
+                found.append(
+                    _Footprint(array, _writes(user, number), (*part, *_WHOLE[len(part) :]))
+                )
     return [*dict.fromkeys(found)]
 
 
@@ -54,9 +59,20 @@ def _has_deferred_ops(op: ir.Operation) -> bool:
     return any(marks.DEFERRED in each.attributes for each in inner)
 
 
+def _nest_of(op: ir.Operation) -> list[ir.Operation]:
+    """A deferred loop, and the deferred loop that is its body, if there is one."""
+    code = walk.ops(walk.body(op)) if op.name == "scf.for" else []
+    nest = [op, code[0]] if len(code) == 2 and marks.DEFERRED in code[0].attributes else [op]
+    for loop in nest:
+        first_and_step = [*map(walk.constant, walk.operands(loop)[::2])]
+        if loop.name != "scf.for" or first_and_step != [0, 1] or len(loop.results):
+            raise InvalidIR(loop, "a deferred loop must count up from 0, and carry nothing")
+    return nest
+
+
 class _Deferral:
-    def __init__(self, f: FunctionLowering, loop: ir.Operation) -> None:
-        self._f, self._loop, self._has_begun = f, loop, False
+    def __init__(self, f: FunctionLowering) -> None:
+        self._f, self._has_begun = f, False
 
     def lower(self, op: ir.Operation, plainly: Callable[[ir.Operation], None]) -> None:
         f, name = self._f, op.name
@@ -114,27 +130,61 @@ class _Deferral:
             if not all(memref.is_dense(value.type) for value in walk.operands(op)):
                 raise InvalidIR(op, "only dense buffers can be copied this way; use a kernel")
             return self._copy(op.operands[0], f.arrays[op.operands[1]].pointer)
-        first, count, step = map(f.index, control.controls(op))
-        if op.name != "scf.for" or len(op.results) or not (is_(first, 0) and is_(step, 1)):
-            raise InvalidIR(op, "a deferred loop must count up from 0, and carry nothing")
-        job, passed = tasks.outline(f, op)
+        nest = _nest_of(op)
+        counts = [*(f.index(each.operands[1]) for each in nest), 1][:2]
+        job, passed = self._outline(nest)
         table = self._table(_footprints(op, by_parts=True), passed)
-        f.runtime.call_queue("defer", job, pointers.pack(f.b, passed), len(passed), count, table)
+        f.runtime.call_queue("defer", job, pointers.pack(f.b, passed), len(passed), *counts, table)
         f.work += abi.POLL_PERIOD // 64
+
+    def _outline(self, nest: Sequence[ir.Operation]) -> tuple[ir.Value, list[ir.Value]]:
+        """The address of a `Deferred` of lib/Runtime/Abi.h, and the values that it captures."""
+        f, captured = self._f, Captures(self._f, nest[0], with_extents=True)
+
+        def job(b: Builder, call: ir.Value, slots: ir.Value, *bounds: ir.Value) -> None:
+            b.location = nest[0].location
+            inner = f.in_function(b, f.library, call)
+            captured.bind_in(inner, pointers.unpack(b, slots, captured.values))
+
+            def run(level: int) -> None:
+                first, end = (b.convert(x, INDEX) for x in bounds[2 * level : 2 * level + 2])
+                block = b.block([scalar_type(INDEX)])
+                with inner.items.inside(block):
+                    inner.define(walk.body(nest[level]).arguments[0], block.arguments[0])
+                    if level + 1 < len(nest):
+                        run(level + 1)
+                    else:
+                        inner.block(walk.body(nest[level]))
+                    b.op("scf.yield")
+                control.for_op(b, (first, end, 1), [], block)
+
+            run(0)
+
+        function = f.library.define_task([*[pointer_type()] * 2, *[scalar_type(I64)] * 4], job)
+        return f.library.address_of(f.b, function), captured.values
 
     def _copy(self, source: ir.Value, target: ir.Value) -> None:
         """Stacked fields are copied one by one, so that each copy follows the rows of one."""
-        f, array = self._f, self._f.arrays[source]
-        first = array.extents[0] if len(array.extents) > 2 else 1
-        slabs = first if isinstance(first, int) and first <= _MOST_SLABS else 1
-        size = f.b.index.product(array.extents[slabs > 1 :])
+        f, array, axis = self._f, self._f.arrays[source], max(0, rows.row_axis(source))
+        ix, extents = f.b.index, array.extents[axis:]
+        size = ix.product(extents)
+        units = [f.bytes_of(extents[k:], array.element) for k in (0, 1, 2)]
+        whole, plane, line = static(units)
+        if not (
+            plane and line and rows.has_large_planes(plane, line, whole or rows.TYPICAL_POINTS)
+        ):
+            units[1:] = 0, 0
 
         def copy(slab: Index, _: object = None) -> list[ir.Value]:
-            shift = f.b.index.mul(slab, size)
-            ends = (f.advance(x, shift, array.element) for x in (array.pointer, target))
-            return f.runtime.call_queue("deferCopy", *ends, f.bytes_of([size], array.element))
+            ends = (
+                f.advance(x, ix.mul(slab, size), array.element) for x in (array.pointer, target)
+            )
+            return f.runtime.call_queue("deferCopy", *ends, *units)
 
-        control.loop(f.b, (0, slabs, 1), [], copy) if slabs > 1 else copy(0)
+        if axis:
+            control.loop(f.b, (0, ix.product(array.extents[:axis]), 1), [], copy)
+        else:
+            copy(0)
 
 
 def lower(f: FunctionLowering, op: ir.Operation, plainly: Callable[[ir.Operation], None]) -> None:
@@ -143,7 +193,7 @@ def lower(f: FunctionLowering, op: ir.Operation, plainly: Callable[[ir.Operation
     if len(knobs) != 2 or f.deferral is not None:
         raise InvalidIR(op, "a tiled loop needs its steps and its block size, and is in no other")
     f.runtime.call_queue("beginTiles", *knobs)
-    f.deferral = _Deferral(f, op).lower
+    f.deferral = _Deferral(f).lower
     plainly(op)
     f.deferral = None
     f.runtime.call_queue("flush")

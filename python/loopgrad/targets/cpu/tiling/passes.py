@@ -10,13 +10,10 @@ from mlir import ir
 from loopgrad.ir import control, marks, walk
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import optional
+from loopgrad.loops.time_loops import KIND, LEAST_POINTS
 
 if TYPE_CHECKING:
     from loopgrad.choices.chooser import Chooser
-
-KIND = "time-tiles"
-LEAST_POINTS = 1 << 19
-"""The arrays of a smaller kernel stay near the cores anyway."""
 
 
 def _has_large_kernel(loop: ir.Operation, least: int, *, may_be_dynamic: bool) -> bool:
@@ -70,6 +67,6 @@ def _visit(loop: ir.Operation, chooser: Chooser, *, may_be_dynamic: bool) -> Non
         return
     from loopgrad.targets.cpu.tiling.tile import tile
 
-    if marks.is_parallel(loop) or not tile(loop, chooser, KIND):
+    if marks.is_parallel(loop) or not tile(loop, chooser):
         for inner in list(_outermost_loops(loop)):
             _visit(inner, chooser, may_be_dynamic=may_be_dynamic)

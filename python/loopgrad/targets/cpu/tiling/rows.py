@@ -19,6 +19,7 @@ TYPICAL_POINTS = 1 << 23
 """The guess at the size of an array whose extents are known only at run time."""
 _MOST_SLABS = 32  # As in lib/Tiling/Queue.cpp.
 _BLOCK_BYTES = 4096  # The least that an iteration should step through.
+_PLANE_BYTES, _LINE_BYTES = 128 << 10, 512  # The least for which a second axis is cut.
 _PARTS = 64  # A view that covers less than one such part of the largest array is not cut.
 _WEIGHT_BYTES = 64 << 10  # The most of a factor that a product may read again for each row.
 
@@ -82,6 +83,12 @@ class Cut(NamedTuple):
     """In each block."""
     parts: list[Part | None]
     """For each input and then each output. None if every block takes all of it."""
+    inner: Cut | None = None
+    """Where a row is a large plane, how that is cut again."""
+
+    @property
+    def levels(self) -> list[Cut]:
+        return [self, self.inner] if self.inner else [self]
 
 
 def operands_of(work: Kernel) -> list[Input]:
@@ -92,7 +99,7 @@ def buffers_of(work: Kernel) -> list[Input]:
     return [each for each in operands_of(work) if is_buffer(each[0])]
 
 
-def _row_axis(view: ir.Value) -> int:
+def row_axis(view: ir.Value) -> int:
     """The first axis that is not a short one in front of a long one, as that of stacked fields."""
     extents, slabs = frame_of(view).extents, 1
     for axis, extent in enumerate(extents[:-1]):
@@ -107,7 +114,7 @@ def is_narrow(work: Kernel, sizes: Sizes) -> bool:
     """Whether a kernel keeps to a few rows of each array, as a boundary row or a source does."""
 
     def span(view: ir.Value) -> int:
-        axis = _row_axis(view)
+        axis = row_axis(view)
         rows = sizes.count(shape_of(view)[axis : axis + 1])
         return 0 if rows == 1 else rows * abs(sizes.stride(view, axis)) // element_of(view).itemsize
 
@@ -127,20 +134,13 @@ def _part(work: Kernel, d: int, source: Input) -> Part | None:
     inner = zip(strides[axes[0] + 1 :], shape_of(view)[axes[0] + 1 :], strict=True)
     if (own := strides[axes[0]]) is not None and any(n != 1 and (x or 0) > own for x, n in inner):
         return None
-    if axes[0] > _row_axis(view) and shape_of(view)[_row_axis(view)] != 1:
-        return None
     reach = sum(max(0, k * ((n or 0) - 1)) for k, n in zip(factors.values(), others, strict=True))
     return Part(axes[0], factor, access[axes[0]].offset + reach)
 
 
-def cut_of(work: Kernel, sizes: Sizes) -> Cut | None:
-    """None if the kernel has no rows, or would be much slower a few rows at a time."""
-    arrays = [each for each in buffers_of(work) if each[1]]
-    if not arrays or any(is_(n, 0) for n in work.extents):
-        return None
-    view, access = max(arrays, key=lambda each: sizes.count(frame_of(each[0]).extents))
-    along = (k for k, _ in access[_row_axis(view)].terms)
-    d = max(along, key=lambda k: sizes.count([work.extents[k]]), default=None)
+def _along(work: Kernel, expr: affine.Expr, sizes: Sizes) -> tuple[Cut, int] | None:
+    """A cut into single rows along a subscript, and the most bytes by which those are apart."""
+    d = max((k for k, _ in expr.terms), key=lambda k: sizes.count([work.extents[k]]), default=None)
     if d is None:
         return None
     parts, widest = list[Part | None](), 1
@@ -156,10 +156,49 @@ def cut_of(work: Kernel, sizes: Sizes) -> Cut | None:
             is_known = memref.layout(value.type)[0][part.axis] is not None
             stride = sizes.stride(value, part.axis) * part.factor if is_known else _BLOCK_BYTES
             widest = max(widest, stride)
-    rows = ceil_div(max(1, min(_BLOCK_BYTES, sizes.largest // 16)), widest)
-    rows = min(rows, sizes.count([work.extents[d]]))
-    if d >= work.rank:  # Each block then has partial results.
-        blocks = ceil_div(sizes.count([work.extents[d]]), rows)
-        if sizes.count(work.extents[: work.rank]) * blocks > max(1024, sizes.largest // 16):
+    return Cut(d, 1, parts), widest
+
+
+def has_large_planes(plane_bytes: int, line_bytes: int, largest: int) -> bool:
+    """Whether rows of that size, which consist of such lines, are cut again."""
+    is_long = line_bytes >= max(16, min(_LINE_BYTES, largest // 256))
+    return is_long and plane_bytes >= min(_PLANE_BYTES, largest // 16)
+
+
+def _inner(work: Kernel, outer: Cut, plane: int, expr: affine.Expr, sizes: Sizes) -> Cut | None:
+    if outer.rows > 1 or (found := _along(work, expr, sizes)) is None:
+        return None
+    cut, line = found
+    d, extent = cut.dimension, work.extents[cut.dimension]
+    if not (
+        isinstance(extent, int) and extent > 1 and has_large_planes(plane, line, sizes.largest)
+    ):
+        return None
+    pairs = zip(outer.parts, cut.parts, strict=True)
+    if d == outer.dimension or any(x and y and y.axis <= x.axis for x, y in pairs):
+        return None
+    return cut if (d < work.rank) == (outer.dimension < work.rank) else None
+
+
+def cut_of(work: Kernel, sizes: Sizes) -> Cut | None:
+    """None if the kernel has no rows, or would be much slower a few rows at a time."""
+    arrays = [each for each in buffers_of(work) if each[1]]
+    if not arrays or any(is_(n, 0) for n in work.extents):
+        return None
+    view, access = max(arrays, key=lambda each: sizes.count(frame_of(each[0]).extents))
+    axis = row_axis(view)
+    if (found := _along(work, access[axis], sizes)) is None:
+        return None
+    cut, widest = found
+    for (value, _), part in zip(operands_of(work), cut.parts, strict=True):
+        if part and part.axis > row_axis(value) and shape_of(value)[row_axis(value)] != 1:
             return None
-    return Cut(d, rows, parts)
+    rows = ceil_div(max(1, min(_BLOCK_BYTES, sizes.largest // 16)), widest)
+    cut = cut._replace(rows=min(rows, sizes.count([work.extents[cut.dimension]])))
+    if axis + 1 < len(access):
+        cut = cut._replace(inner=_inner(work, cut, widest, access[axis + 1], sizes))
+    if cut.dimension >= work.rank:  # Each block then has partial results.
+        blocks = (ceil_div(sizes.count([work.extents[x.dimension]]), x.rows) for x in cut.levels)
+        if sizes.count([*work.extents[: work.rank], *blocks]) > max(1024, sizes.largest // 16):
+            return None
+    return cut

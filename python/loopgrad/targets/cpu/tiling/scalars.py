@@ -110,7 +110,7 @@ def defer_elements(
             if value in cells:
                 _copy(b, cells[value], target)
             else:
-                deferred_loop(b, 1, functools.partial(store, value, target))
+                deferred_loop(b, [1], functools.partial(store, value, target))
         b.discard(op)
     for cell in cells.values():
         with b.before(walk.terminator(walk.block_of(cell))):

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir import control, marks, traits, walk
+from loopgrad.ir import control, marks, walk
 from loopgrad.ir.index import static
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import shape_of
+from loopgrad.loops.time_loops import can_defer_in
 from loopgrad.targets.cpu.tiling import rows
 from loopgrad.targets.cpu.tiling.flow import DESCRIPTIONS, Flow, code_of, is_buffer
 from loopgrad.targets.cpu.tiling.rows import Cut, Sizes
@@ -62,16 +63,12 @@ class Survey:
 
     def is_time_loop(self) -> bool:
         """Whether its steps can be tiled, and those of no inner loop are better to tile."""
-        code = list(code_of(self.loop))
-        for op in code:
+        for op in code_of(self.loop):
             if op.name in control.LOOPS and not marks.is_fallback(op):
                 trips = control.static_trips(op)
                 if (trips is None or trips > _MOST_STAGES) and self._has_large_kernels(op):
                     return False
-        # What a pop gave may still be needed when a push, or the budget, reuses its memory.
-        names = {op.name for op in code if op.name.startswith("diff.")}
-        names -= {*traits.CHECKS, "diff.foreign"}
-        return names <= {"diff.push"} or names <= {"diff.pop"}
+        return can_defer_in(self.loop)
 
     def enters(self, op: ir.Operation) -> bool:
         """Whether the ops inside a structured op are deferred one by one."""

@@ -12,6 +12,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import static
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import info, integers_attr, shape_of
+from loopgrad.loops.time_loops import KIND
 from loopgrad.targets.cpu.tiling import kernels, rows, scalars
 from loopgrad.targets.cpu.tiling.costs import Step
 from loopgrad.targets.cpu.tiling.flow import Flow, code_of
@@ -126,17 +127,17 @@ def _structure(items: list[Item]) -> object:
     return bodies, sum(item.fate is Fate.AT_ONCE for item in items)
 
 
-def tile(loop: ir.Operation, chooser: Chooser, kind: str) -> bool:
+def tile(loop: ir.Operation, chooser: Chooser) -> bool:
     """Tile a loop, if that is chosen. False if it is no time loop, though an inner one may be."""
     survey = Survey(loop)
     if not survey.is_time_loop():
         return False
-    items, is_forced = survey.items(), chooser.is_forced(kind)
+    items, is_forced = survey.items(), chooser.is_forced(KIND)
     if (grid := _grid(survey, items)) is None:
         return False
     candidates = Step(survey, items).candidates(chooser.chip, is_forced=is_forced)
     structure = _structure(items), str(info(grid).element)
-    knobs = chooser.choose(kind, structure, shape_of(grid), loop.location, candidates).knobs
+    knobs = chooser.choose(KIND, structure, shape_of(grid), loop.location, candidates).knobs
     if not knobs:
         return True
     if not (info(grid).is_static or is_forced):
