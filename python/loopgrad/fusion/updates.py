@@ -19,6 +19,7 @@ from loopgrad.loops.dependence import partials
 from loopgrad.transforms.dead_code import remove_dead_code
 
 _LEAST_WINDOWS = 3
+_LEAST_ARRAYS = 3  # Such updates need their target, a cotangent and a residual.
 _ROWS_PER_OVERLAP = 8  # What neighbouring blocks both compute is at most this small a part.
 _UNSHARED_SIZE = 8  # Updates that share no work gain only if the array is so many times as large.
 _BLOCKS_IN_CACHE = 16  # Updates and their operands, beside what is on its way from memory.
@@ -236,10 +237,9 @@ class BlockUpdates(Pass):
     def _is_for_time_tiles(self, module: ir.Operation, op: ir.Operation) -> bool:
         from loopgrad.choices.chooser import Chooser
 
-        if info(op.result).size() < 2 * time_loops.LEAST_POINTS:
-            return False
-        is_off = Chooser(module, self.choices).is_off(time_loops.KIND)
-        return not is_off and time_loops.is_in_time_loop(op)
+        chooser = Chooser(module, self.choices)
+        is_large = _LEAST_ARRAYS * info(op.result).bytes() >= time_loops.least_bytes(chooser.chip)
+        return is_large and not chooser.is_off(time_loops.KIND) and time_loops.is_in_time_loop(op)
 
     def _is_large(self, type_: ir.Type) -> bool:
         found = describe(type_)

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.choices.chip import Chip
 from loopgrad.ir import control, traits, walk
 from loopgrad.loops.dependence.roles import analyze
 
 KIND = "time-tiles"
 LEAST_POINTS = 1 << 19
 """The arrays of a smaller kernel stay near the cores anyway."""
+
+
+def least_bytes(chip: Chip) -> int:
+    """A loop whose arrays take less gains little from tiles, so only the tuner may choose them.
+
+    A larger last cache is shared by more cores, and is not much faster than memory.
+    """
+    return min(chip.last_bytes, 32 << 20) * 3 // 4
 
 
 def can_defer_in(loop: ir.Operation) -> bool:

@@ -13,6 +13,7 @@ from loopgrad.ir import control, traits, walk
 from loopgrad.ir.index import ceil_div
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, shape_of
+from loopgrad.loops.time_loops import least_bytes
 from loopgrad.support.sizes import show_bytes
 from loopgrad.targets.cpu.tiling import rows
 from loopgrad.targets.cpu.tiling.flow import is_buffer, targets_of
@@ -184,7 +185,7 @@ class Step:
         )
         what = f"{steps} steps at a time" if steps > 1 else "the kernels of a step together"
         words = f"run {what}, on blocks of {show_bytes(max(block, self._least_block))}"
-        return Candidate((steps, block), words, [work], held)
+        return Candidate((steps, block), words, [work], held, needs_tuning=held < least_bytes(chip))
 
     def candidates(self, chip: Chip, *, is_forced: bool) -> list[Candidate]:
         held, known = sum(self._buffers.values()), control.static_trips(self._survey.loop)
