@@ -118,16 +118,19 @@ class Session:
 
     def _tune_choices(self, tuner: ChoiceTuner, report: Callable[[Session], None]) -> None:
         try:
+            tuner.try_favourites(self._deadline)
             with contextlib.suppress(OutOfTime):
                 self._search_choices(tuner, report)
-            if self.stopped.is_set() or not tuner.confirm(self._deadline):
-                return
+            if not self.stopped.is_set():
+                tuner.confirm(self._deadline)
         except Failure as failure:
-            return tuner.give_up(f"cannot be timed ({failure})")
+            tuner.give_up(f"cannot be timed ({failure})")
         except OutOfTime:
-            return tuner.give_up("out of time; tune again")
+            tuner.give_up("out of time; tune again")
+        if tuner.gain == 1:
+            return
         if self._validation is not None:  # A worker has left this code in the compile cache.
-            self._program.code = self._program.with_options(forced=tuner.setting().text)
+            self._program.code = self._program.with_options(forced=tuner.kept_setting().text)
             self._program.seconds /= tuner.gain
         if time.monotonic() + 2 * self._compile_seconds < self._deadline:
             self._extract()

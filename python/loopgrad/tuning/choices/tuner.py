@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import statistics
 import time
@@ -37,12 +38,21 @@ class Place:
     def __init__(self, choice: Choice, chip: Chip, weights: Weights, seconds: float) -> None:
         self.choice, self.note = choice, ""
         self.knobs = [each.knobs for each in choice.candidates]
-        self.start = self.best = self.knobs.index(choice.taken.knobs)
+        self.start = self.best = self.kept = self.knobs.index(choice.taken.knobs)
+        """The numbers of the first candidate in use, the fastest so far, and the stored one."""
         kind = settings.kind_of(choice.key)
         predicted = [model.predict(kind, each, chip, weights) for each in choice.candidates]
         # The root allows for a loop around the place, whose trips the pass did not count.
         share = min(1, choice.times * predicted[self.start].seconds / seconds) ** 0.5
-        self.search = ChoiceSearch(self.knobs, predicted, self.start, share)
+        self.search_from = functools.partial(ChoiceSearch, self.knobs, predicted, share=share)
+        self.search = self.search_from(self.start)
+        self.favourite = model.favourite(choice.candidates, [x.seconds for x in predicted], chip)
+
+    @property
+    def awaits_tuning(self) -> bool:
+        """Whether the model favours an untried candidate that it may not choose by itself."""
+        is_new = self.choice.source == "predicted" and not self.search.seconds
+        return is_new and self.choice.candidates[self.favourite].needs_tuning
 
     def remember(self, trials: Sequence[ChoiceTrial]) -> None:
         seconds = self.search.seconds
@@ -141,8 +151,11 @@ class ChoiceTuner:
     @property
     def speedup(self) -> float:
         """What the trials suggest."""
-        timed = (x for x in self._open() if x.search.seconds.get(x.start, math.inf) < math.inf)
-        return math.prod(x.search.seconds[x.start] / x.search.seconds[x.best] for x in timed)
+        timed = (x for x in self._open() if x.search.seconds.get(x.kept, math.inf) < math.inf)
+        return (
+            math.prod(x.search.seconds[x.kept] / x.search.seconds[x.best] for x in timed)
+            * self.gain
+        )
 
     def step(self, count: int, deadline: float) -> list[ChoiceTrial]:
         """Measure and store a batch at the most promising place. `promise` must not be 0."""
@@ -174,7 +187,7 @@ class ChoiceTuner:
 
     def confirm(self, deadline: float) -> bool:
         """Store the best choices if they beat the present ones in a measurement of their own."""
-        present = self.setting({place: place.start for place in self.places})
+        present = self.kept_setting()
         if (best := self.setting()) == present:
             return False
         affordable = (deadline - time.monotonic()) / 2 / self.round_seconds(1)
@@ -185,30 +198,46 @@ class ChoiceTuner:
         wins = statistics.fmean(each < 1 for each in timing.ratios or [1])
         if timing.failure or timing.ratio * _LEAST_GAIN > 1 or wins < _LEAST_WINS:
             return False
-        self.gain = 1 / timing.ratio
+        self.gain /= timing.ratio
+        for place in self._open():
+            place.kept = place.best
         chosen = {key: (knobs, self.gain) for key, knobs in self._knobs().items()}
         choice_queries.set_choices(self._machine, chosen)
         return True
+
+    def try_favourites(self, deadline: float) -> None:
+        """Confirm the candidates that await tuning all together, which takes only one compile."""
+        if not (places := [place for place in self._open() if place.awaits_tuning]):
+            return
+        for place in places:
+            place.best = place.favourite
+        self.confirm(deadline)
+        for place in places:
+            place.best, place.search = place.kept, place.search_from(place.kept)
+
+    def kept_setting(self) -> Setting:
+        return self.setting({place: place.kept for place in self.places})
 
     def round_seconds(self, count: int) -> float:
         """About how long it takes to time so many candidates once."""
         return (count + 1) * max(0.004, 1.5 * self._program.warm_seconds)
 
     def give_up(self, reason: str) -> None:
-        for place in self._open():
+        """What has been stored stays, and the places are then left open to name it."""
+        for place in self._open() if self.gain == 1 else ():
             place.note = reason
 
     def rows(self) -> list[TunedChoice]:
         def row(place: Place) -> TunedChoice:
-            choice, is_improved = place.choice, self.gain > 1 and place.best != place.start
-            words = choice.taken.words, choice.candidates[place.best].words
+            choice, is_improved = place.choice, place.kept != place.start
+            words = choice.taken.words, choice.candidates[place.kept].words
             trials = len(place.search.seconds)
             return TunedChoice(
                 choice.key,
                 choice.span,
                 trials,
                 words[0],
-                words[is_improved],
+                words[1],
                 is_improved,
                 place.note,
             )

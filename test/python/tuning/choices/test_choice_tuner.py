@@ -175,3 +175,18 @@ def test_workers_time_a_program_that_writes_to_a_strided_argument(compiles, monk
     result = lg.tune(bump, view, trials=1, search="random", progress=False, table=False)
     assert (result.trials, result.failed, result.choices[0].note) == (1, 0, "")
     assert not view.any()
+
+
+@pytest.mark.parametrize("is_faster", [True, False])
+def test_a_favourite_that_needs_tuning_is_confirmed_first(is_faster, tune, compiles, monkeypatch):
+    first, *others = candidates()
+    marked = [first, *(each._replace(needs_tuning=True) for each in others)]
+    monkeypatch.setitem(globals(), "candidates", lambda: marked)
+
+    def times(setting):
+        return (0.5 if is_faster else 2.0) if re.search(r"@4: \d", setting) else 1.0
+
+    (row,) = tune(times, trials=0).choices
+    assert compiles[0] == () and row.trials == 0
+
+    assert the_choice().source == ("tuned" if is_faster else "predicted")
