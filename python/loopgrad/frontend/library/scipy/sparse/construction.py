@@ -72,9 +72,11 @@ def _require_within(indices: Any, size: Any) -> None:
     require((indices >= 0) & (indices < size), ValueError, Limitation(problem))
 
 
-def _unchecked(kind: type, shape: Any, *parts: Any, is_summed: bool) -> Sparse:
+def _unchecked(
+    kind: type, shape: Any, rows: Any, columns: Any, values: Any, *, is_summed: bool
+) -> Sparse:
     model = kind(patterns.ANY_SHAPE if len(shape) == 2 else shape)
-    return entries.unplanned(model, *parts, shape=shape, is_summed=is_summed)
+    return entries.unplanned(model, rows, columns, values, shape, is_summed=is_summed)
 
 
 def _needed(shape: Any) -> Any:
