@@ -92,7 +92,7 @@ def test_small_and_stored_intermediates_are_left_alone():
 @pytest.mark.slow
 def test_values_and_gradients(force, sample_size):
     every = [*programs.MASKED, programs.unmasked, *programs.PAIRS]
-    some = [programs.compared_positions, programs.forces, programs.chamfer, programs.sinkhorn]
+    some = [programs.compared_positions, programs.filaments, programs.chamfer, programs.sinkhorn]
     for knobs in sample_size(["4,1"], ["4,1", "8,0"]):
         force(knobs)
         for function in sample_size(some, every):
@@ -148,6 +148,16 @@ def test_an_extremum_meets_the_same_bits_that_it_came_from(force):
         return (s == s.max()).sum(), (s == s.max(0)).sum(1), (s == s.max(1)[:, None]).sum(0)
 
     check(at_the_top, normal(64, 19, dtype=np.float32), normal(48, 19, dtype=np.float32, seed=1))
+
+
+def test_nearest_neighbours_store_no_distances(force):
+    def nearest(x, y):
+        return ((x[:, None] - y) ** 2).sum(-1).argmin(1)
+
+    x, y = np.round(normal(40, 2)), np.round(normal(130, 2, seed=1))
+    x[7] = np.nan
+    check(nearest, x, y)
+    assert largest_array(scheduled(nearest, x, y)) < 40 * 130
 
 
 def test_ties_in_different_blocks_share_a_derivative_evenly(force):

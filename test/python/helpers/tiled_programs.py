@@ -99,6 +99,13 @@ def vortices(x, y, w):
     return np.concatenate([-(s * d[..., 1]).sum(1), (s * d[..., 0]).sum(1)])
 
 
+def filaments(x, y, w):
+    d = x[:, None] - x
+    r = (d * d).sum(-1)
+    r[np.diag_indices(len(x))] = 1
+    return (np.cross(x * w[:, None], d) / r[..., None]).sum(1)
+
+
 def discrepancy(x, y, w):
     def kernel(a, b):
         return np.exp(-((a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T))
@@ -132,4 +139,4 @@ def leapfrog(x, y, w):
     return x
 
 
-PAIRS = [forces, components, vortices, discrepancy, chamfer, density, sinkhorn, leapfrog]
+PAIRS = [forces, components, vortices, filaments, discrepancy, chamfer, density, sinkhorn, leapfrog]

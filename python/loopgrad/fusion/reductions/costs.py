@@ -77,6 +77,18 @@ class Costs:
         is_triangle = any(self._graph.is_formula(x) and has_ordering(x) for x in values)
         return is_triangle and not self._chip.is_device
 
+    def _has_given_mask(self, values: Iterable[ir.Value]) -> bool:
+        """Beside products, an input over all pairs is mostly a triangle too."""
+        graph, steps = self._graph, list(map(self._graph.step, values))
+        has_mask = any(
+            graph.limits.is_large(x.type) and step.is_spanned_by(access)
+            for step in steps
+            if not step.work.kind
+            for x, access in step.sources
+            if x not in graph and not graph.is_formula(x)
+        )
+        return has_mask and any(x.is_product for x in steps) and not self._chip.is_device
+
     def least_bytes(self) -> int:
         """The run-time size from which to tile. Products gain nothing while a cache holds them."""
         values = [value for group in self._groups for value, _ in group.steps]
@@ -165,7 +177,8 @@ class Costs:
             _runs(next(iter(group.sinks)).owner.operation),
             forward_runs + 2 * self._is_derived,
         )
-        count = runs * tiles * (_SHOWN if self._is_masked(inlined.steps) else 1)
+        is_masked = self._is_masked(inlined.steps) or self._has_given_mask(inlined.steps)
+        count = runs * tiles * (_SHOWN if is_masked else 1)
         steps, held, given = [], [], {}
         moved = shuffles = starts = 0.0
         for value, cut in (x for x in group.steps if x[0] not in inlined):

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import tensor, walk
 from loopgrad.ir.types import describe, info, is_tensor
 
+_MOST_DEPTH = 32
 KIND = "tile-reductions"
 TYPICAL_EXTENT = 4096
 """The guess at a run-time extent. It is high, since stored pairs grow with its square."""
@@ -52,3 +53,31 @@ class Limits(NamedTuple):
 
 FORCED = Limits(bytes=256, ratio=2, extent=2)
 """With these, a test can tile small arrays."""
+
+
+def unreshaped(value: ir.Value) -> ir.Value:
+    while (op := walk.definer(value)) is not None and op.name in tensor.RESHAPES:
+        value = op.operands[0]
+    return value
+
+
+class Expanded:
+    """The large tensors that come from much smaller ones. It is a first guess at intermediates."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._known: dict[ir.Value, bool] = {}
+
+    def __contains__(self, value: ir.Value) -> bool:
+        return self._holds(value, _MOST_DEPTH)
+
+    def _holds(self, value: ir.Value, depth: int) -> bool:
+        op = walk.definer(value := unreshaped(value))
+        if op is None or not depth or not self.limits.is_large(value.type):
+            return False
+        if op.name == "tensor.extract_slice":
+            return self._holds(op.operands[0], depth - 1)
+        if op.name == "linalg.generic" and value not in self._known:
+            sources = (self._holds(x, depth - 1) for x in walk.operands(op)[:-1])
+            self._known[value] = self.limits.expands(op) or any(sources)
+        return self._known.get(value, False)

@@ -14,10 +14,8 @@ from loopgrad.transforms.simplify import simplify
 
 def tile_reductions(function: ir.Operation, choices: str, *, is_derived: bool) -> None:
     """Tile a simplified function. `is_derived` says that reverse mode is about to be applied."""
-    module, may_be_forced = (
-        functions.module_of(function),
-        f"{KIND}:" in choices or "all:" in choices,
-    )
+    module = functions.module_of(function)
+    may_be_forced = f"{KIND}:" in choices or "all:" in choices
     # A check for NaN names the op and the iteration in which it fails.
     if marks.CHECKS_FINITE in module.attributes:
         return

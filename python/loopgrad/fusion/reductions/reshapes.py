@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.fusion.reductions.groups import cut_through
-from loopgrad.fusion.reductions.limits import Limits
+from loopgrad.fusion.reductions.limits import Expanded, unreshaped
 from loopgrad.ir import affine, generic, marks, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
@@ -27,12 +27,6 @@ class _Split(NamedTuple):
 
     def of(self, extents: Sequence[Index]) -> list[Index]:
         return [*extents[: self.axis], *self.extents, *extents[self.axis + 1 :]]
-
-
-def _unreshaped(value: ir.Value) -> ir.Value:
-    while (op := walk.definer(value)) is not None and op.name in tensor.RESHAPES:
-        value = op.operands[0]
-    return value
 
 
 def _is_only_reader(value: ir.Value) -> bool:
@@ -53,30 +47,19 @@ def _split_between(b: Builder, coarse: ir.Value, fine: ir.Value) -> _Split | Non
 
 
 class _Mover:
-    def __init__(self, b: Builder, limits: Limits) -> None:
-        self._b, self._limits = b, limits
-        self._expanded: dict[ir.Value, bool] = {}
-
-    def is_expanded(self, value: ir.Value, depth: int = 32) -> bool:
-        """Whether a tensor is large, and comes from much smaller ones."""
-        value = _unreshaped(value)
-        op = walk.definer(value, "linalg.generic")
-        if op is None or not depth or not self._limits.is_large(value.type):
-            return False
-        if value not in self._expanded:
-            sources = (self.is_expanded(x, depth - 1) for x in walk.operands(op)[:-1])
-            self._expanded[value] = self._limits.expands(op) or any(sources)
-        return self._expanded[value]
+    def __init__(self, b: Builder, expanded: Expanded) -> None:
+        self._b, self._expanded = b, expanded
 
     def split(self, value: ir.Value, split: _Split) -> ir.Value:
-        b, source = self._b, _unreshaped(value)
+        b, source = self._b, unreshaped(value)
         extents = split.of(tensor.extents(b, value))
         if (scalar := tensor.filler(b, value)) is not None:
             return generic.fill(b, scalar, extents)
         if b.index.equal(tensor.extents(b, source), extents):
             return source
-        if source == value and self.is_expanded(value) and len(walk.uses(value)) == 1:
-            if (found := self.refined(value.owner.operation, split)) is not None:
+        op = walk.definer(value, "linalg.generic")
+        if op is not None and value in self._expanded and len(walk.uses(value)) == 1:
+            if (found := self.refined(op, split)) is not None:
                 return found
         return layout.reshape(b, source, extents)
 
@@ -115,8 +98,9 @@ class _Mover:
 
     def move(self, value: ir.Value) -> list[ir.Value]:
         """Remove one reshape. Gives the new ones that its users' results have got."""
-        b, source, found = self._b, _unreshaped(value), []
-        if _is_only_reader(value) and (split := _split_between(b, source, value)) is not None:
+        b, source, found = self._b, unreshaped(value), []
+        is_own = walk.definer(source, "linalg.generic") is not None and _is_only_reader(value)
+        if is_own and (split := _split_between(b, source, value)) is not None:
             with b.before(value.owner.operation):
                 b.location = source.location
                 if (new := self.refined(source.owner.operation, split)) is not None:
@@ -137,13 +121,13 @@ class _Mover:
         return found
 
 
-def move_reshapes(b: Builder, entry: ir.Block, limits: Limits) -> bool:
+def move_reshapes(b: Builder, entry: ir.Block, expanded: Expanded) -> bool:
     """Says whether there were any. The code that this replaces is left dead."""
-    mover, is_changed = _Mover(b, limits), False
+    mover, is_changed = _Mover(b, expanded), False
     pending = [op.result for op in walk.find(entry, *tensor.RESHAPES)]
     for value in pending:
         is_last = any(user.name not in tensor.RESHAPES for user, _ in walk.uses(value))
-        if is_last and value != _unreshaped(value) and mover.is_expanded(value):
+        if is_last and value != unreshaped(value) and value in expanded:
             pending += mover.move(value)
             is_changed = True
     return is_changed

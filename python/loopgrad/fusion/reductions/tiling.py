@@ -9,8 +9,9 @@ from loopgrad.fusion.reductions.costs import Costs, wanted_bytes
 from loopgrad.fusion.reductions.emission import Emitter
 from loopgrad.fusion.reductions.groups import Group, Grouper
 from loopgrad.fusion.reductions.intermediates import Intermediates
-from loopgrad.fusion.reductions.limits import KIND, Limits, size_of
+from loopgrad.fusion.reductions.limits import FORCED, KIND, Expanded, Limits, size_of
 from loopgrad.fusion.reductions.reshapes import move_reshapes
+from loopgrad.fusion.reductions.rewrites import rewrite_as_generics
 from loopgrad.fusion.reductions.versions import Versions
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
@@ -48,8 +49,9 @@ def _choose(
 def tile(function: ir.Operation, chooser: Chooser, limits: Limits, *, is_derived: bool) -> None:
     entry, replacements = walk.body(function), list[tuple[ir.Value, ir.Value]]()
     with Builder(entry, function.location) as b:
-        has_moved = move_reshapes(b, entry, limits)
-    if has_moved:
+        expanded, least = Expanded(limits), 0 if limits == FORCED else chooser.chip.last_bytes
+        changes = move_reshapes(b, entry, expanded), rewrite_as_generics(b, entry, expanded, least)
+    if any(changes):
         simplify(function)
     with Builder(entry, function.location) as b:
         graph = Intermediates(b, entry, limits)
