@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.fusion.windows import box_of, held_by_arguments
-from loopgrad.ir import affine, control, generic, tensor, walk
+from loopgrad.ir import affine, control, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import Pass, option, structured_functions
@@ -22,6 +23,7 @@ _LEAST_WINDOWS = 3
 _LEAST_ARRAYS = 3  # Such updates need their target, a cotangent and a residual.
 _ROWS_PER_OVERLAP = 8  # What neighbouring blocks both compute is at most this small a part.
 _UNSHARED_SIZE = 8  # Updates that share no work gain only if the array is so many times as large.
+_CACHE_LINE, _LINES_PER_ROW = 64, 8  # Shorter rows are not worth aligning.
 _BLOCKS_IN_CACHE = 16  # Updates and their operands, beside what is on its way from memory.
 
 
@@ -64,26 +66,33 @@ def _chain(last: ir.Operation) -> dict[ir.Operation, _Update]:
 
 
 class _Blocks:
-    """The updates of a chain, and the element-wise work that only they need, for some rows."""
+    """The updates of a chain, and the element-wise work that only they need, for some rows.
+
+    A block first computes the updates' *terms*, each into an array with margins. One generic then
+    reads those at their shifts, and applies each update where its window is. So nothing needs to
+    fill the margins.
+    """
 
     def __init__(self, b: Builder, chain: dict[ir.Operation, _Update]) -> None:
-        self._b, self._insertions = b, chain
-        self._updates, self._start = list(chain.values()), next(iter(chain)).operands[1]
+        self._b, self._updates = b, list(chain.values())
+        self._start = next(iter(chain)).operands[1]
         self._work: dict[ir.Value, generic.Generic] = {}
-        self._shifts: dict[ir.Value, set[int]] = {}
-        """For each value, the rows of the array at which its first row is used."""
-        for update in self._updates:
-            self._shifts.setdefault(update.part, set()).add(update.window[0].start)
-        self._shifts[self._start] = {0}
-        self._gather({*chain, *(x.old.owner.operation for x in self._updates if x.old)})
-        self._spread_shifts()
-        self._join_streams()
-        self._spread_shifts()
-        if self._start in self._work:
-            self._updates.insert(0, _Update(self._start, tensor.whole(shape_of(self._start))))
+        users = {*chain, *(x.old.owner.operation for x in self._updates if x.old)}
+        self._gather(next(reversed(chain)), users)
+        starts = [[side.start for side in update.window] for update in self._updates]
+        self._offsets = [max(axis) for axis in zip(*starts, strict=True)]
+        """How far each term is shifted in its array."""
+        lowest = [min(axis) for axis in zip(*starts, strict=True)]
+        self.margins = [high - low for high, low in zip(self._offsets, lowest, strict=True)]
+        """What those arrays have beyond a block. Two blocks both compute so many rows of a term."""
+        line, width = _CACHE_LINE // element_of(self._start).itemsize, shape_of(self._start)[-1]
+        if len(lowest) > 1 and width and width >= _LINES_PER_ROW * line:
+            # Stores that straddle cache lines would be the slowest part.
+            self._offsets[-1] += -self._offsets[-1] % line
+            self.margins[-1] = self._offsets[-1] - lowest[-1]
+            self.margins[-1] += -(width + self.margins[-1]) % line
 
-    def _gather(self, users: set[ir.Operation]) -> None:
-        last = next(reversed(self._insertions))
+    def _gather(self, last: ir.Operation, users: set[ir.Operation]) -> None:
         code = walk.ops(last.block)
         for op in reversed(code[: code.index(last)]):
             if op.name != "linalg.generic" or not users.intersection(_users(op.result)):
@@ -97,104 +106,124 @@ class _Blocks:
                 self._work[op.result] = work
                 users.add(op)
 
-    def _spread_shifts(self) -> None:
-        for result, work in self._work.items():
-            for value in (value for value, _ in work.inputs if value in self._work):
-                self._shifts.setdefault(value, set()).update(self._shifts[result])
-
-    def _arrays_read(self, result: ir.Value) -> set[ir.Value]:
-        """The large tensors from outside the loop that a generic reads, or reads slices of."""
-        work = self._work[result]
-        whole = (x for x, how in work.inputs if len(how) == work.rank and x not in self._work)
-        olds = {update.old for update in self._updates}
-        slices = ((x, walk.definer(x, "tensor.extract_slice")) for x in whole if x not in olds)
-        return {x if op is None else op.operands[0] for x, op in slices}
-
-    def _join_streams(self) -> None:
-        """Give a term that reads a further array the rows of the shared work that it uses.
-
-        The two are then fused, and the wait for that array overlaps with the shared work.
-        """
-        for result, work in self._work.items():
-            for shared, _ in work.inputs:
-                if shared in self._work and self._arrays_read(result) - self._arrays_read(shared):
-                    if not any(x.old is not None and x.part == result for x in self._updates):
-                        self._shifts[result] |= self._shifts[shared]
-
     def _takes_rows(self, user: ir.Operation, value: ir.Value, users: Set[ir.Operation]) -> bool:
         if user not in users or user.name != "linalg.generic":
             return user in users
-        return self._is_aligned(user.result, value)
-
-    def _is_aligned(self, result: ir.Value, value: ir.Value) -> bool:
-        """Whether each element of a generic's result reads only the same element of a value."""
-        work = self._work[result]
+        work = self._work[user.result]
         return all(how == affine.identity(work.rank) for x, how in work.inputs if x == value)
 
-    def overlap(self) -> int | None:
-        """The most rows that two blocks both compute. None if the chain cannot be cut up."""
-        for update in self._updates:
-            is_own = update.part in self._work and len(walk.uses(update.part)) == 1
-            if update.old is not None and not (
-                is_own and self._is_aligned(update.part, update.old)
-            ):
-                return None
-        spans = (max(self._shifts[x]) - min(self._shifts[x]) for x in self._work)
-        return max(spans, default=0)
+    def _is_plain(self, update: _Update) -> bool:
+        """Whether its formula can run at any point, on the old element and those of its terms."""
+        if update.old is None:
+            return True
+        if update.part not in self._work or len(walk.uses(update.part)) > 1:
+            return False
+        op, work = update.part.owner.operation, self._work[update.part]
+        is_aligned = all(how in ((), affine.identity(work.rank)) for _, how in work.inputs)
+        uses_positions = walk.find(walk.body(op), "linalg.index")
+        return is_aligned and not (uses_positions or traits.body_can_trap(op))
 
-    def _block(self, first: Index, end: Index, array: ir.Value) -> ir.Value:
-        b, ix = self._b, self._b.index
-        made: dict[ir.Value, tuple[tensor.Range, ir.Value]] = {}
+    def _terms(self, update: _Update) -> list[ir.Value]:
+        if update.old is None:
+            return [update.part]
+        return [x for x, how in self._work[update.part].inputs if how and x != update.old]
 
-        def rows_for(value: ir.Value, shifts: Set[int]) -> tensor.Range:
-            count = shape_of(value)[0] or 0
-            low = ix.min(ix.max(ix.sub(first, max(shifts)), 0), count)
-            high = ix.min(ix.sub(end, min(shifts)), count)
-            return tensor.Range(low, ix.max(ix.sub(high, low), 0))
+    def is_possible(self) -> bool:
+        return all(map(self._is_plain, self._updates))
 
-        def cut(value: ir.Value, axes: Sequence[bool], rows: tensor.Range) -> ir.Value:
-            whole = zip(axes, tensor.whole(tensor.extents(b, value)), strict=True)
-            return tensor.extract_slice(b, value, tuple(rows if x else all_ for x, all_ in whole))
+    def shares_work(self) -> bool:
+        return any(len(set(_users(value))) > 1 for value in self._work if value != self._start)
 
-        def part(source: generic.Input, rows: tensor.Range) -> ir.Value:
-            value, axes = source[0], [expr.plain == 0 for expr in source[1]]
-            if value not in self._work and value not in made:
-                return cut(value, axes, rows) if any(axes) else value
-            if value not in made:
-                own = ranges(value, frozenset(self._shifts[value]))
-                made[value] = own, compute(value, own)
-            own, found = made[value]
-            inside = tensor.Range(ix.sub(rows.start, own.start), rows.size)
-            return found if own is rows else cut(found, axes, inside)
+    def _rows(self, value: ir.Value, axes: Sequence[bool], rows: tensor.Range) -> ir.Value:
+        whole = zip(axes, tensor.whole(tensor.extents(self._b, value)), strict=True)
+        window = tuple(rows if is_cut else side for is_cut, side in whole)
+        return tensor.extract_slice(self._b, value, window) if any(axes) else value
 
-        def compute(value: ir.Value, rows: tensor.Range) -> ir.Value:
+    def _part(
+        self, source: generic.Input, rows: tensor.Range, made: dict[ir.Value, ir.Value]
+    ) -> ir.Value:
+        """What a generic reads of an input for some of its rows. `made` is for those rows."""
+        b, (value, access) = self._b, source
+        if value not in self._work:
+            return self._rows(value, [expr.plain == 0 for expr in access], rows)
+        if value not in made:
             work = self._work[value]
-            inputs = [(part(source, rows), source[1]) for source in work.inputs]
+            inputs = [(self._part(each, rows, made), each[1]) for each in work.inputs]
 
             def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
-                *given, start = elements
-                return work.body(given, lambda d: at(d) if d else ix.add(at(0), start))
+                *given, first = elements
+                return work.body(given, lambda d: at(d) if d else b.index.add(at(0), first))
 
-            inputs.append((ix.value(rows.start), ()))
             b.location = value.owner.location
-            extents = [ix.value(rows.size), *work.extents[1:]]
-            return generic.emit(b, replace(work, extents=extents, inputs=inputs, body=body))
+            inputs.append((b.index.value(rows.start), ()))
+            extents = [b.index.value(rows.size), *work.extents[1:]]
+            made[value] = generic.emit(b, replace(work, extents=extents, inputs=inputs, body=body))
+        return made[value]
 
-        known: dict[tuple[int | None, Set[int]], tensor.Range] = {}
+    def _padded_terms(self, first: Index, size: int) -> dict[ir.Value, ir.Value]:
+        """What a block needs of each term, in an array of which each update reads a slice."""
+        b, ix, (top, *others) = self._b, self._b.index, self._offsets
+        shape, origin = tensor.extents(b, self._start), ix.sub(first, top)
+        sizes = [ix.add(n, m) for n, m in zip([size, *shape[1:]], self.margins, strict=True)]
+        parts: dict[Index, tuple[tensor.Range, dict[ir.Value, ir.Value]]] = {}
+        found = {}
+        for term in dict.fromkeys(x for update in self._updates for x in self._terms(update)):
+            height, *rest = tensor.extents(b, term)
+            if height not in parts:
+                low = ix.min(ix.max(origin, 0), height)
+                high = ix.min(ix.add(origin, sizes[0]), height)
+                parts[height] = tensor.Range(low, ix.max(ix.sub(high, low), 0)), {}
+            rows, made = parts[height]
+            place = tensor.Range(ix.max(ix.sub(rows.start, origin), 0), rows.size)
+            part = self._part((term, affine.identity(len(shape))), rows, made)
+            blank = tensor.empty(b, sizes, element_of(term))
+            window = place, *map(tensor.Range, others, rest)
+            found[term] = tensor.insert_slice(b, part, blank, window)
+        return found
 
-        def ranges(value: ir.Value, shifts: frozenset[int]) -> tensor.Range:
-            key = shape_of(value)[0], shifts
-            return known[key] if key in known else known.setdefault(key, rows_for(value, shifts))
+    def _covers(self, window: tensor.Window, position: Sequence[Index]) -> ir.Value:
+        b, found = self._b, self._b.constant(True, BOOL)
+        for side, place, size in zip(window, position, shape_of(self._start), strict=True):
+            if side.size != size:
+                inside = b.index.value(b.index.sub(place, side.start))
+                found = b.both(found, b.compare("ult", inside, side.size))
+        return found
+
+    def _block(self, first: Index, size: int, array: ir.Value) -> ir.Value:
+        b, ix, (height, *rest) = self._b, self._b.index, tensor.extents(self._b, array)
+        count, own = ix.value(ix.min(ix.sub(height, first), size)), affine.identity(1 + len(rest))
+        rows, padded = tensor.Range(first, count), self._padded_terms(first, size)
+        start = self._start if self._start in self._work else array
+        inputs = [(self._part((start, own), rows, {}), own), (ix.value(first), ())]
+
+        def shifted(term: ir.Value, update: _Update) -> generic.Input:
+            starts = (top - x.start for top, x in zip(self._offsets, update.window, strict=True))
+            window = tuple(map(tensor.Range, starts, [count, *rest]))
+            return tensor.extract_slice(b, padded[term], window), own
 
         for update in self._updates:
-            (shift, *_), *rest = update.window
-            rows = ranges(update.part, frozenset([shift]))
-            window = tensor.Range(ix.add(rows.start, shift), rows.size), *rest
-            if update.old is not None:
-                made[update.old] = rows, tensor.extract_slice(b, array, window)
-            new = part((update.part, affine.identity(len(window))), rows)
-            array = tensor.insert_slice(b, new, array, window)
-        return array
+            sources = [(update.part, own)] if update.old is None else self._work[update.part].inputs
+            others = (each for each in sources if update.old is None or each[0] != update.old)
+            inputs += [shifted(x, update) if how else (x, how) for x, how in others]
+
+        def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+            given = iter(elements)
+            value, position = (
+                next(given),
+                [ix.add(at(0), next(given)), *map(at, range(1, len(own)))],
+            )
+            for update in self._updates:
+                if update.old is None:
+                    new = next(given)
+                else:
+                    work = self._work[update.part]
+                    read = [value if x == update.old else next(given) for x, _ in work.inputs]
+                    new = work.body(read, at)
+                value = b.select(self._covers(update.window, position), new, value)
+            return value
+
+        updated = generic.emit(b, generic.Generic([count, *rest], inputs, body))
+        return tensor.insert_slice(b, updated, array, (rows, *tensor.whole(rest)))
 
     def emit(self, size: int) -> ir.Value:
         b, start, (height, *_) = self._b, self._start, tensor.extents(self._b, self._start)
@@ -202,8 +231,7 @@ class _Blocks:
             start = tensor.empty(b, tensor.extents(b, start), element_of(start))
 
         def step(number: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
-            first = b.index.mul(number, size)
-            return [self._block(first, b.index.add(first, size), *carried)]
+            return [self._block(b.index.mul(number, size), size, *carried)]
 
         (found,) = control.loop(b, (0, b.index.ceil_divide(height, size), 1), [start], step)
         partials.mark(found.owner.operation, [partials.Role("disjoint")])
@@ -212,11 +240,10 @@ class _Blocks:
 
 def _cut_up(b: Builder, chain: dict[ir.Operation, _Update], cache_bytes: int) -> None:
     last, blocks = next(reversed(chain)), _Blocks(b, chain)
-    height, overlap = shape_of(last.result)[0] or 1, blocks.overlap()
-    size = cache_bytes // _BLOCKS_IN_CACHE * height // info(last.result).bytes()
-    if not overlap and info(last.result).bytes() <= _UNSHARED_SIZE * cache_bytes:
-        return
-    if overlap is not None and size >= max(1, _ROWS_PER_OVERLAP * overlap):
+    height, total = shape_of(last.result)[0] or 1, info(last.result).bytes()
+    size = cache_bytes // _BLOCKS_IN_CACHE * height // total
+    gains = blocks.shares_work() or total > _UNSHARED_SIZE * cache_bytes
+    if gains and size >= max(1, _ROWS_PER_OVERLAP * blocks.margins[0]) and blocks.is_possible():
         with b.before(last):
             b.replace(last, [blocks.emit(size)])
 
@@ -225,8 +252,8 @@ class BlockUpdates(Pass):
     """Make consecutive updates of overlapping slices of a large array a block of rows at a time.
 
     The gradient of a nonlinear stencil adds a different term to each shifted slice, and would pass
-    over memory once for each. A block stays in the cache, with the element-wise work that only the
-    updates need. The blocks are independent, so later passes share them among threads.
+    over memory once for each. A block's terms stay in the cache, and one generic applies them all.
+    The blocks are independent, so later passes share them among threads.
     Unless `--tile-time` is off, the updates in a time loop are left to that, which does more.
     """
 

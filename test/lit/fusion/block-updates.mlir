@@ -4,7 +4,7 @@
 // CHECK: scf.for
 // CHECK: math.sqrt
 // CHECK-NOT: math.sqrt
-// CHECK-COUNT-3: tensor.insert_slice
+// CHECK-COUNT-3: arith.select
 // CHECK: loop.independent = ["disjoint"]
 func.func @shared_work_moves_into_the_blocks(%b: tensor<602xf32>, %g: tensor<600xf32>) -> tensor<602xf32> {
   %root = math.sqrt %g : tensor<600xf32>

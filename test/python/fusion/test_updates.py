@@ -51,11 +51,12 @@ def test_a_stencils_gradient_takes_each_root_once_in_a_loop_over_blocks():
     assert text.index("scf.for") < text.index("math.sqrt")
 
 
-def far_apart(a, column):
+def of_many_sizes(a, column):
     out = np.cos(a)
-    out[200:] += a[:-200] * column[200:, None]
+    out[3:] += a[:-3] * column[3:, None]
     out[:-150, 3:] *= np.arange(len(a) - 150)[:, None] - a[0, 3:]
-    out[5:, :-1] = np.maximum(out[5:, :-1], a[::-1][5:, 1:])
+    out[4:, :-1] = np.maximum(out[4:, :-1], a[::-1][4:, 1:])
+    out[1:-99, 2:] = a[100:, :-2]
     return out
 
 
@@ -66,6 +67,14 @@ def with_shared_terms(a, column):
     out[:-2] -= flux
     out[1:-1] += flux * a[1:-1]
     return out, kept
+
+
+def far_from_the_top(a, column):
+    out, term = a * 2, np.sin(a[:-203])
+    out[200:-3] += term
+    out[201:-2] -= term
+    out[203:] = np.minimum(out[203:], term)
+    return out
 
 
 def with_old_rows(a, column):
@@ -80,11 +89,17 @@ def with_old_rows(a, column):
 @pytest.mark.parametrize(
     "function",
     [
-        far_apart,
-        *(pytest.param(x, marks=pytest.mark.slow) for x in (with_shared_terms, with_old_rows)),
+        of_many_sizes,
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in (with_shared_terms, far_from_the_top, with_old_rows)
+        ),
     ],
 )
 def test_updates_in_blocks_agree_with_numpy(function, monkeypatch, tmp_path):
     monkeypatch.setenv("LOOPGRAD_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(updates, "_UNSHARED_SIZE", 1)
-    check(function, normal(*SHAPE), normal(SHAPE[0]))
+    arguments = normal(*SHAPE), normal(SHAPE[0])
+    is_blocked = "scf.for" in scheduled(lg.jit(function, target="avx2"), *arguments)
+    assert is_blocked == (function is not with_old_rows)
+    check(function, *arguments)
