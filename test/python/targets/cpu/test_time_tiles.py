@@ -112,6 +112,39 @@ def test_only_arrays_that_leave_the_cache_are_tiled():
     assert int(knobs.split(",")[0]) > 1
 
 
+def test_rows_that_depend_on_distant_rows_are_not_tiled():
+    def halves(u, steps):
+        for _ in range(steps):
+            u = u + np.roll(u, len(u) // 2, 0)
+        return u
+
+    assert taken(halves, np.zeros((6000, 6000), np.float32), 100) == ["none"]
+
+
+def test_the_walls_of_a_square_are_not_copies_of_each_other():
+    def heat(u, steps):
+        u = u.copy()
+        for _ in range(steps):
+            u[1:-1, 1:-1] += 0.1 * laplacian(u)
+            u[:, 0] = u[0] = 0
+        return u
+
+    assert "memref.copy" not in lg.jit(heat).lower(np.zeros((1000, 1000)), 9).text("scheduled")
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_nonlinear_stencil_is_tiled_too():
+    def burgers(u, steps):
+        for _ in range(steps):
+            u, middle = u.copy(), u[1:-1, 1:-1]
+            slopes = u[2:, 1:-1] - u[:-2, 1:-1] + u[1:-1, 2:] - u[1:-1, :-2]
+            u[1:-1, 1:-1] += 0.1 * (laplacian(u) - middle * slopes)
+        return np.sum(u * u)
+
+    lowered = lg.grad(burgers).lower(np.zeros((20_000, 1000), np.float32), 9)
+    assert lowered.text("scheduled").count("loop.tiled") == 2
+
+
 @pytest.mark.slow
 def test_code_for_run_time_sizes_has_tiles_only_if_it_has_seen_a_large_array():
     general = lg.jit(wave, dynamic=True)

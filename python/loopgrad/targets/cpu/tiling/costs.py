@@ -125,6 +125,9 @@ class Step:
                 reached[self._flow.root(view)] += [start, start + part.halo]
         if 4 * points > sizes.largest // 32:
             spread = max((max(each) - min(each) for each in reached.values()), default=0)
+            starts = [start for each in reached.values() for start in each]
+            if starts and 8 * (shift := max(starts) - min(starts)) > extent:
+                spread = 2 * shift  # Less than that is mostly the margin of a padded buffer.
             # A kernel that reads no neighbours mostly shifts its rows, or overwrites what did.
             self._skew += item.times * (ceil_div(spread, 2 * cut.rows) or 0.25) * cut.rows
         if points > self._most_points:

@@ -96,6 +96,7 @@ from helpers.oracle import check, normal
             np.pad(x, (7, 1), "reflect"),
             np.pad(x[0], 9, "symmetric"),
             np.pad(x[0, :1], 2, "reflect"),
+            *(np.pad(x[0], (3, 2), mode) for mode in ("wrap", "reflect", "symmetric")),
         ),
         M,
     ),
