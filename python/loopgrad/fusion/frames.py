@@ -50,17 +50,18 @@ def _shifted(b: Builder, base: ir.Value, offset: int) -> ir.Value:
 
 
 class Frame(NamedTuple):
-    bases: tuple[ir.Value | None, ...]
-    """For each axis, the symbolic extent that `_NOMINAL` stands for, if there is one."""
+    bases: tuple[Index, ...]
+    """For each axis, the symbolic extent that `_NOMINAL` stands for, or 0. None would not compare
+    with a value."""
 
     @property
     def is_symbolic(self) -> bool:
-        return any(base is not None for base in self.bases)
+        return any(isinstance(base, ir.Value) for base in self.bases)
 
     def indices(self, b: Builder, numbers: Sequence[int]) -> list[Index]:
         """What a coordinate or a length on each axis stands for."""
         return [
-            n if base is None or 2 * n < _NOMINAL else _shifted(b, base, n - _NOMINAL)
+            n if isinstance(base, int) or 2 * n < _NOMINAL else _shifted(b, base, n - _NOMINAL)
             for base, n in zip(self.bases, numbers, strict=True)
         ]
 
@@ -78,7 +79,7 @@ def framed(window: tensor.Window) -> tuple[Box, Frame] | None:
     for start, size, step in window:
         if not (isinstance(start, int) and isinstance(step, int) and step == 1):
             return None
-        base = None
+        base: Index = 0
         if isinstance(size, ir.Value):
             base, offset = _as_offset(size)
             if max(start, abs(offset)) > _MOST_OFFSET or not _is_of_input(base):

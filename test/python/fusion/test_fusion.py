@@ -102,3 +102,14 @@ def test_shifted_updates_keep_their_order():
     program(expected, g)
     lg.jit(program)(total, g)
     np.testing.assert_array_equal(total, expected)
+
+
+def test_a_run_time_count_of_rows_is_written_into_a_fill():
+    def doubled(x, n):
+        out = np.zeros(x.shape)
+        for i in range(n):
+            for j in range(x.shape[1]):
+                out[i, j] = 2 * x[i, j]
+        return np.sin(out).sum()
+
+    check_gradient(doubled, normal(130, 40), 100)

@@ -54,8 +54,8 @@ def _margin(test: ir.Operation) -> _Margin | None:
             is_met_if = is_upwards == (moved == higher)
             if walk.constant(other) == 0:  # It is `q - tol < 0`.
                 return None if is_upwards else _Margin(origin, 0.0, width, is_met_if)
-            pair = (other, origin) if is_upwards else (origin, other)
-            return _Margin(*pair, width, is_met_if)
+            excess, base = (other, origin) if is_upwards else (origin, other)
+            return _Margin(excess, base, width, is_met_if)
     return None
 
 
