@@ -209,11 +209,12 @@ class Session:
         return max(open_, key=lambda x: x[1].priority(x[0].calls, x[0].seconds_each), default=None)
 
     def _is_hopeless(self) -> bool:
-        """Someone who asks for a number of trials gets them."""
+        """Someone who asks for a number of trials gets them, and one batch is always tried."""
         is_waiting = any(
             set(x.pending) - x.trials.keys() for _, x in self._tuned() if not x.is_exhausted
         )
-        if self._settings.trials < math.inf or is_waiting:
+        is_untried = not any(tuner.trials for tuner in self._tuners.values())
+        if self._settings.trials < math.inf or is_waiting or is_untried:
             return False
         hope = sum(group.seconds * tuner.hope(group.seconds_each) for group, tuner in self._tuned())
         return hope < _LEAST_HOPE * self._call_seconds
@@ -223,7 +224,7 @@ class Session:
         per_trial: dict[str, float] = {}
         while not self.stopped.is_set():
             if not (chosen := self._most_promising()) or self._is_hopeless():
-                self._is_at_limit = bool(chosen) or any(x.trials for x in self._tuners.values())
+                self._is_at_limit = any(x.trials for x in self._tuners.values())
                 return
             group, tuner = chosen
             now, end = time.monotonic(), self._deadline - self._closing_seconds()

@@ -182,6 +182,7 @@ def test_the_deadline_ends_the_search(scripted, monkeypatch):
         return ScriptedBench.measure(bench, *args)
 
     bench.measure = slow
+    monkeypatch.setattr(session, "_LEAST_HOPE", 0)
     monkeypatch.setattr(session.time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(kernels.KernelTuner, "confirming_seconds", lambda _: 2)
     result = tune(product, *FACTORS, seconds=20)
