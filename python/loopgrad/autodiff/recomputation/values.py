@@ -131,13 +131,14 @@ def _candidates(graph: _Graph) -> list[tuple[Candidate, _Cut | None]]:
     trips = control.static_trips(pair.forward) or _FEW_TRIPS
     forward, backward = costs.steps_of(pair)
     now = costs.row_bytes(pair)
+    is_static = all(row.is_static for row in pair.rows)  # If not, a call may be small.
     others = now - costs.bytes_of(graph.stacks)
 
     def candidate(knobs: tuple[int, ...], words: str, row: int, undo: costs.Step) -> Candidate:
         tape = trips * row
         writes, reads = (Traffic(n * tape, tape) for n in (2, 1))
         work = [forward.work(trips, itemsize, [writes]), undo.work(trips, itemsize, [reads])]
-        return Candidate(knobs, words, work)
+        return Candidate(knobs, words, work, needs_tuning=bool(knobs) and not is_static)
 
     first = candidate((), "store the results of costly functions", now, backward)
     found: list[tuple[Candidate, _Cut | None]] = [(first, None)]
