@@ -10,6 +10,7 @@ from mlir import ir
 
 from loopgrad.fusion.reductions.formulas import is_ordering
 from loopgrad.fusion.reductions.groups import cut_through
+from loopgrad.fusion.reductions.intermediates import sources_of
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
@@ -112,9 +113,3 @@ class Body:
             if any(x.name != "linalg.generic" or x.result not in dims for x, _ in walk.uses(value))
         }
         return Columns(mask, axis, tensor.extents(self._b, mask)[axis], ordered, escaping)
-
-
-def sources_of(work: generic.Generic) -> list[generic.Input]:
-    """The tensors that a generic reads through accesses, with a reduction's initial value."""
-    start = [] if work.init is None else [(work.init, affine.identity(work.rank))]
-    return [source for source in (*work.inputs, *start) if is_tensor(source[0])]

@@ -26,6 +26,12 @@ def typical(extent: Index) -> int:
     return extent if isinstance(extent, int) else TYPICAL_EXTENT
 
 
+def sources_of(work: generic.Generic) -> list[generic.Input]:
+    """The tensors that a generic reads through accesses, with a reduction's initial value."""
+    start = [] if work.init is None else [(work.init, affine.identity(work.rank))]
+    return [source for source in (*work.inputs, *start) if is_tensor(source[0])]
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """An op as a generic. That of a slice or a stopped gradient only shows what it reads."""
@@ -42,10 +48,7 @@ class Step:
 
     @property
     def sources(self) -> list[generic.Input]:
-        """The tensors that it reads through accesses, with a reduction's initial value."""
-        work = self.work
-        start = [] if work.init is None else [(work.init, affine.identity(work.rank))]
-        return [source for source in (*work.inputs, *start) if is_tensor(source[0])]
+        return sources_of(self.work)
 
     @property
     def points(self) -> int:
