@@ -75,8 +75,8 @@ TILED = "loop.tiled"
 array by which each kernel advances at a time."""
 DEFERRED = "loop.deferred"
 """In a `TILED` loop, this copy or push, or each iteration of this `scf.for`, may run later. Those
-iterations are independent, cannot fail, and leave nothing but what they store. The body of such a
-loop may be another."""
+iterations are independent, cannot fail, and leave nothing but what they store. Such a loop may
+hold one more, and its work must then all be in that."""
 PART = "loop.part"
 """The subview is what an iteration of a `DEFERRED` loop takes of its source. For each loop of the
 nest, the value has an axis or -1, how far an iteration moves along that, and the most positions

@@ -74,7 +74,9 @@ def _time_kernel(b: Builder, op: ir.Operation, number: int) -> None:
         profile.count_kernel(b, *name, "flops", b.index.mul(results, per_result))
         touched = b.index.sum(_touched(b, work, *x) for x in arrays.items())
         profile.count_kernel(b, *name, "bytes", touched)
-    if not marks.is_resident(op):
+    if marks.is_deferred(op) and marks.is_deferred(lines := op.parent.operation):
+        _time(b, lines, name)  # One line of a plane takes less time than reading the clock.
+    elif not marks.is_resident(op):
         _time(b, op, name)
 
 

@@ -59,6 +59,14 @@ def test_planes_are_cut_into_strips(run):
 
 
 @pytest.mark.slow
+def test_a_profile_counts_each_line_of_a_plane_once(monkeypatch):
+    monkeypatch.setenv("LOOPGRAD_CHOICES", TILED)
+    kernels = lg.jit(wave_in_a_box).profile(*fields((64, 20, 12)), 11).kernels
+    stencil = max(kernels, key=lambda each: each.flops)
+    assert stencil.calls == 11 * 62 * 18 and stencil.seconds > 0
+
+
+@pytest.mark.slow
 def test_strips_serve_a_gradient_under_a_budget(run):
     u, c = fields((64, 20, 12))
     budgeted = lg.grad(squared(wave_in_a_box), argnums=1, memory=12 * u.nbytes)

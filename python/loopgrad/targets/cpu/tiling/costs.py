@@ -141,7 +141,7 @@ class Step:
         for (view, _), part in zip(rows.operands_of(work), cut.parts, strict=True):
             if part is not None and part.axis + 2 < len(shape_of(view)):
                 extent, start = (each[part.axis + 1] for each in rows.frame_of(view))
-                shares += [start / extent] if extent and extent > 1 else []
+                shares += [(start or 0) / extent] if extent and extent > 1 else []
         return max(shares, default=0) - min(shares, default=0) > 0.5
 
     def _work(self, trips: int, traffic: list[Traffic], **more: float) -> Work:

@@ -60,9 +60,11 @@ def _has_deferred_ops(op: ir.Operation) -> bool:
 
 
 def _nest_of(op: ir.Operation) -> list[ir.Operation]:
-    """A deferred loop, and the deferred loop that is its body, if there is one."""
+    """A deferred loop, and the deferred loop in its body, if there is one."""
     code = walk.ops(walk.body(op)) if op.name == "scf.for" else []
-    nest = [op, code[0]] if len(code) == 2 and marks.DEFERRED in code[0].attributes else [op]
+    nest = [op, *(each for each in code if marks.DEFERRED in each.attributes)]
+    if len(nest) > 2:
+        raise InvalidIR(op, "a deferred loop can hold only one other")
     for loop in nest:
         first_and_step = [*map(walk.constant, walk.operands(loop)[::2])]
         if loop.name != "scf.for" or first_and_step != [0, 1] or len(loop.results):
@@ -151,13 +153,11 @@ class _Deferral:
                 block = b.block([scalar_type(INDEX)])
                 with inner.items.inside(block):
                     inner.define(walk.body(nest[level]).arguments[0], block.arguments[0])
-                    if level + 1 < len(nest):
-                        run(level + 1)
-                    else:
-                        inner.block(walk.body(nest[level]))
+                    inner.block(walk.body(nest[level]))
                     b.op("scf.yield")
                 control.for_op(b, (first, end, 1), [], block)
 
+            inner.deferral = lambda op, plainly: run(1) if op in nest else plainly(op)
             run(0)
 
         function = f.library.define_task([*[pointer_type()] * 2, *[scalar_type(I64)] * 4], job)
