@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence, Set
 from mlir import ir
 
 from loopgrad.autodiff.activity import Flow, data_graph
-from loopgrad.autodiff.convergence import dataflow, disguises, exits, histories, unrolled
+from loopgrad.autodiff.convergence import dataflow, disguises, exits, unrolled
 from loopgrad.autodiff.convergence.dataflow import Carried
 from loopgrad.autodiff.convergence.iterations import Iteration, Role, Test, exit_comparisons
 from loopgrad.autodiff.convergence.norms import Recognizer
+from loopgrad.autodiff.convergence.spellings import histories
 from loopgrad.autodiff.scopes import Activity
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.types import info, is_tensor, shape_of

@@ -50,7 +50,7 @@ class Tangents(NamedTuple):
     """How many times larger they are than a probe. None for a probe."""
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     """The variables that are threaded through the loop and the branches around it."""
 
     histories: list[History]
@@ -64,6 +64,10 @@ class _State(NamedTuple):
     is_leaving: Any = False
     """Whether a test in this step has already ended the loop."""
 
+    def with_history(self, number: int, history: History) -> State:
+        histories = [history if k == number else old for k, old in enumerate(self.histories)]
+        return self._replace(histories=histories)
+
 
 def _values(tree: Any) -> list[ir.Value]:
     return [term.value for term in trees.leaves(tree)]
@@ -73,7 +77,7 @@ def _pick(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return trees.map_leaves(lambda x, y: np.where(condition, x, y), chosen, otherwise)
 
 
-class _Extension:
+class Extension:
     def __init__(self, b: Builder, iteration: Iteration, tangents: Tangents) -> None:
         self.b, self._iteration, self._tangents = b, iteration, tangents
         self._loop, self._guards = iteration.loop, iteration.guards
@@ -103,7 +107,7 @@ class _Extension:
         while (parent := op.parent.operation).name == "scf.if":
             op = parent
         code = walk.ops(op.block)
-        state = self._constants(_State([History()] * len(set(self._histories))))
+        state = self._constants(State([History()] * len(set(self._histories))))
         # An entry test that is the same in each step of an outer loop has been moved out of that.
         for flag in self._entry_flags:
             if parent.name != "func.func" and not walk.is_inside(flag.result, parent):
@@ -133,7 +137,7 @@ class _Extension:
 
     # Threading the state.
 
-    def _thread(self, code: Sequence[ir.Operation], state: _State, is_inside: bool) -> _State:
+    def _thread(self, code: Sequence[ir.Operation], state: State, is_inside: bool) -> State:
         b = self.b
         for op in code:
             if op in self._flags or op in self._entry_flags:
@@ -154,8 +158,8 @@ class _Extension:
         return state
 
     def _structured(
-        self, op: ir.Operation, state: _State, is_inside: bool
-    ) -> tuple[ir.Operation, _State]:
+        self, op: ir.Operation, state: State, is_inside: bool
+    ) -> tuple[ir.Operation, State]:
         if op == self._loop:
             return self._while(op, state)
         if op in self._guards:
@@ -164,7 +168,7 @@ class _Extension:
         new, extra = control.extend(self.b, op, [], [_values(end) for end in ends])
         return new, self._like(state, extra)
 
-    def _guard(self, op: ir.Operation, state: _State) -> _State:
+    def _guard(self, op: ir.Operation, state: State) -> State:
         """Also enter a branch that the user's run skips, if the derivative must catch up."""
         b, path = self.b, (self._loop, *walk.enclosing(self._loop))
         enters_if = walk.body(op) in [inner.block for inner in path]
@@ -187,7 +191,7 @@ class _Extension:
             histories=histories, is_catching_up=catches_up, is_extended=is_extended
         )
 
-    def _while(self, op: ir.Operation, state: _State) -> tuple[ir.Operation, _State]:
+    def _while(self, op: ir.Operation, state: State) -> tuple[ir.Operation, State]:
         b, (first, second) = self.b, walk.blocks(op)
         *code, end = walk.ops(first)
         inits = _values(state)
@@ -206,7 +210,7 @@ class _Extension:
         state = self._like(state, extra)
         return new, state._replace(has_run=self._constants(True))
 
-    def _protect(self, op: ir.Operation, state: _State) -> None:
+    def _protect(self, op: ir.Operation, state: State) -> None:
         """Keep a step from ending the loop, failing or hanging while the derivative catches up."""
         b, is_catching_up = self.b, state.is_catching_up.value
         inside = [x for block in walk.blocks(op) for x in walk.nested(block)]
@@ -239,7 +243,7 @@ class _Extension:
             unprobed,
         )
 
-    def _read(self, test: Test, holds: Term, state: _State) -> Reading:
+    def _read(self, test: Test, holds: Term, state: State) -> Reading:
         b, degree = self.b, 1 if test.norm is None else test.norm.degree
         gauges = [Term(b, b.convert(op.result, self._element)) for op in test.gauges]
         if not math.isclose(degree, 1):
@@ -253,7 +257,7 @@ class _Extension:
         outcome = Term(self.b, test.flag.result)
         return outcome if test.comparison.stops_if else ~outcome
 
-    def _starts_catching_up(self, test: Test, past: History, now: Reading, state: _State) -> Any:
+    def _starts_catching_up(self, test: Test, past: History, now: Reading, state: State) -> Any:
         rules = self._rules(test)
 
         def lags() -> Any:
@@ -262,7 +266,7 @@ class _Extension:
 
         return self._when(criteria.may_lag(rules, past, now), lags, self._constants(False))
 
-    def _entry_test(self, flag: ir.Operation, state: _State) -> _State:
+    def _entry_test(self, flag: ir.Operation, state: State) -> State:
         test, number = self._iteration.entry_tests[self._entry_flags.index(flag)]
         now = self._read(test, self._holds(test), state)
         past = criteria.record(state.histories[number], now)
@@ -270,11 +274,11 @@ class _Extension:
         past = past._replace(
             is_catching_up=past.is_catching_up | starts, has_lagged=past.has_lagged | starts
         )
-        return _with_history(state, number, past)._replace(
+        return state.with_history(number, past)._replace(
             is_catching_up=state.is_catching_up | starts
         )
 
-    def _begin_step(self, state: _State) -> _State:
+    def _begin_step(self, state: State) -> State:
         """An unrolled step that follows the end of one solve belongs to the next."""
         fresh = self._constants(([History()] * len(state.histories), 0.0))
         histories, steps = _pick(state.is_leaving, fresh, (state.histories, state.steps))
@@ -282,7 +286,7 @@ class _Extension:
             histories=histories, steps=steps + 1, is_leaving=self._constants(False)
         )
 
-    def _test(self, flag: ir.Operation, state: _State) -> _State:
+    def _test(self, flag: ir.Operation, state: State) -> State:
         position, users = self._flags.index(flag), walk.uses(flag.result)
         test, number = self._iteration.tests[position], self._histories[position]
         if self._iteration.is_unrolled and number == 0:
@@ -314,7 +318,7 @@ class _Extension:
         outcome = (passes if test.comparison.stops_if else ~passes).value
         for user, k in users:
             user.operands[k] = outcome
-        state = _with_history(state, number, later)._replace(
+        state = state.with_history(number, later)._replace(
             catch_up=catch_up,
             is_catching_up=others_catch_up | later.is_catching_up,
             is_extended=state.is_extended | later.is_catching_up,
@@ -338,7 +342,7 @@ class _Extension:
             for user, k in users:
                 user.operands[k] = opened
 
-    def _conclude(self, op: ir.Operation, original: ir.Operation, state: _State) -> None:
+    def _conclude(self, op: ir.Operation, original: ir.Operation, state: State) -> None:
         """Follow the extended op by what gives the user's values, if it took further steps."""
         b, iteration = self.b, self._iteration
         longer = walk.results(op)[: iteration.result_count]
@@ -361,11 +365,6 @@ class _Extension:
         for value, uses in zip(results, users, strict=True):
             for user, k in uses:
                 user.operands[k] = value
-
-
-def _with_history(state: _State, number: int, history: History) -> _State:
-    histories = [history if k == number else old for k, old in enumerate(state.histories)]
-    return state._replace(histories=histories)
 
 
 def _checks_domain(op: ir.Operation) -> bool:
@@ -395,9 +394,14 @@ def _sink_into(branch: ir.Operation) -> None:
             op.move_before(block.operations[0])
 
 
-def extend(function: ir.Operation, iteration: Iteration, tangents: Tangents) -> None:
+def extend(
+    function: ir.Operation,
+    iteration: Iteration,
+    tangents: Tangents,
+    kind: type[Extension] = Extension,
+) -> None:
     with Builder(walk.body(function), function.location) as b:
-        extension = _Extension(b, iteration, tangents)
+        extension = kind(b, iteration, tangents)
         extension.run()
     for op in extension.branches:
         _sink_into(op.parent.operation)

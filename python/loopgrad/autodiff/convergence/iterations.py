@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from mlir import ir
@@ -107,6 +107,23 @@ class Iteration:
     @property
     def every_test(self) -> list[Test]:
         return [*self.tests, *(test for test, _ in self.entry_tests)]
+
+    def within(self, copy: ir.Operation) -> Iteration:
+        """The same for a copy of `outermost`, whose flags and gauges its tests then have."""
+        old, new = (
+            [op for block in walk.blocks(x) for op in walk.nested(block)]
+            for x in (self.outermost, copy)
+        )
+        copies = dict(zip(old, new, strict=True))
+
+        def moved(test: Test) -> Test:
+            comparison = test.comparison._replace(flag=copies.get(test.flag, test.flag))
+            made = replace(test, comparison=comparison)
+            made.gauges = Gauges._make(copies.get(op, op) for op in test.gauges)
+            return made
+
+        entry_tests = [(moved(test), number) for test, number in self.entry_tests]
+        return replace(self, tests=[*map(moved, self.tests)], entry_tests=entry_tests)
 
 
 def exit_comparisons(loop: ir.Operation) -> list[exits.Comparison]:

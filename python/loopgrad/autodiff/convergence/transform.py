@@ -3,8 +3,7 @@
 `scopes` finds what is differentiated, and `detection` the loops there that test a residual.
 `probe` carries a tangent to those tests, and `extension` makes the loop go on until that meets the
 `criteria`. The result is ordinary code, so every mode, order, budget and target works on it.
-`rotation`, `flags`, `margins`, `idling`, `unrolled` and `histories` first bring other spellings of
-such a loop to a common form.
+`spellings` and `unrolled` first bring other ways to write such a loop to a common form.
 """
 
 from __future__ import annotations
@@ -18,18 +17,15 @@ from loopgrad.autodiff.checkpointing import budgets
 from loopgrad.autodiff.convergence import (
     detection,
     extension,
-    flags,
     gauges,
-    histories,
-    idling,
     iterations,
-    margins,
     probe,
-    rotation,
     searches,
     unrolled,
+    watching,
 )
 from loopgrad.autodiff.convergence.iterations import Iteration
+from loopgrad.autodiff.convergence.spellings import flags, histories, idling, margins, rotation
 from loopgrad.autodiff.scopes import Scope
 from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.diff.output import is_reached, silenced
@@ -109,8 +105,11 @@ def _rewrite(
         probe.carry(function, found, scope.wrt, depth, expand)
     else:
         unit = gauges.size_of_tangents(function, scope.wrt)
+    tangents = extension.Tangents(scope.order, depth, unit)
     for each in found:
-        extension.extend(function, each, extension.Tangents(scope.order, depth, unit))
+        if watching.is_worthwhile(each, tangents):
+            extension.extend(function, each, tangents, watching.Watch)
+        extension.extend(function, each, tangents)
     remove_dead_code(function)
 
 
