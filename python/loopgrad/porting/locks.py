@@ -88,7 +88,9 @@ def read(path: Path) -> dict[str, Any]:
 
 def drift(locked: dict[str, Any], now: dict[str, Any]) -> Iterator[Drift]:
     for section, phrase in _SECTIONS.items():
-        for name in {**locked[section], **now[section]}:
+        # Descriptions gain fields, of which an earlier release's lock says nothing.
+        added = {} if section == "target" else now[section]
+        for name in {**locked[section], **added}:
             before, after = (side[section].get(name) for side in (locked, now))
             if before != after:
                 shown = ["absent" if x is None else x for x in (before, after)]
