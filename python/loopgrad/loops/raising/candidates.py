@@ -30,6 +30,8 @@ def _may_be_raised(argument: ir.Value) -> bool:
         if user.name == "scf.for" and any(user in walk.enclosing(other) for other, _ in uses):
             return False  # The inner loop makes the next state from this one.
         if user.name == "linalg.generic":
+            if generic.reduced_dimensions(user) and number < len(user.operands) - 1:
+                return False  # It is reduced, as the state of `h = w @ h` is.
             if len(uses) > 1 or not _may_reduce(walk.body(user).arguments[number]):
                 return False
     return True
